@@ -1,0 +1,25 @@
+"""The `rimba` command: gathers the subcommands and turns a user's mistake into exit code 2.
+
+A subcommand imports its package when it runs, so `rimba serve` never loads the compiler.
+"""
+
+import sys
+
+import typer
+
+from rimba.runtime.errors import RimbaError
+
+app = typer.Typer(
+    help="From a table to a monitored prediction service.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except (RimbaError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
