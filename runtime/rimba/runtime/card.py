@@ -1,0 +1,130 @@
+"""The card: all that a model file says about itself, as JSON. docs/artefact.md is its reference."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from rimba.runtime.errors import ArtefactError
+from rimba.runtime.schema import Feature, Label, Task, columns_of
+
+FORMAT_VERSION = 1
+
+
+class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How many rows fell in each bin.
+
+    For numbers, bin i holds `edges[i - 1] < x <= edges[i]`, and the first and last bins are open.
+    For categories and classes there are no edges, and bin i is the i-th of them.
+    """
+
+    counts: tuple[int, ...]
+    edges: tuple[float, ...] = ()
+    missing: int = 0
+    minimum: float | None = None
+    maximum: float | None = None
+
+
+class Decision(msgspec.Struct, frozen=True):
+    """How probabilities become a label.
+
+    With no threshold it is the most probable class, the first of a tie. With one, it is the positive
+    class when its probability is at least the threshold, else the most probable of the others.
+    """
+
+    positive: int | None = None
+    """The class of interest, as an index into the card's classes."""
+    threshold: float | None = None
+    goal: str | None = None
+    """What the threshold was tuned for, such as `f1` or `recall=0.8`."""
+
+
+class Residuals(msgspec.Struct, frozen=True):
+    """Held-out errors (target minus prediction) of a regression, as evenly spaced order statistics."""
+
+    n_rows: int
+    quantiles: tuple[float, ...]
+    scaled_quantiles: tuple[float, ...]
+    """Of `error / (spread + spread_floor)`, where spread is the standard deviation of a row's trees."""
+    spread_floor: float
+
+
+class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
+    """What training measured on rows that the trees had not seen."""
+
+    method: Literal["out-of-bag", "cross-validation"]
+    baseline: dict[str, float]
+    """The same scores for always predicting the classes' shares, or the mean."""
+    curve_metric: str | None = None
+    curve: tuple[tuple[int, float], ...] = ()
+    """Pairs of a number of trees and `curve_metric` with that many."""
+    residuals: Residuals | None = None
+
+
+class Card(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: str = "model"
+    kind: Literal["forest", "tree", "foreign"]
+    """A foreign graph is scored as it is: it has no trees that we can read back."""
+    task: Task
+    target: str
+    classes: tuple[Label, ...] | None = None
+    rows: int
+    features: tuple[Feature, ...]
+    decision: Decision = Decision()
+    trees: int = 0
+    nodes: int = 0
+    parameters: dict[str, Any] = {}
+    """As asked for."""
+    tuned: dict[str, Any] = {}
+    """The values that training chose for the parameters left to it."""
+    scores: dict[str, float] = {}
+    """Held-out scores, by `evaluation.method`."""
+    training_scores: dict[str, float] = {}
+    evaluation: Evaluation | None = None
+    importances: dict[str, float] = {}
+    """Each feature's share of the impurity removed."""
+    permutation_importances: dict[str, float] = {}
+    """The rise in out-of-bag loss when a feature is shuffled, as a share of the baseline's loss."""
+    distributions: tuple[Distribution, ...] = ()
+    """Of the training rows, one for each encoded column; none if unknown."""
+    target_distribution: Distribution | None = None
+    prediction_distribution: Distribution | None = None
+    """Of predicted values or classes: held-out ones when there is an evaluation."""
+    probability_distribution: Distribution | None = None
+    """Likewise of the second class's probability, or with more classes the highest."""
+
+    def __post_init__(self) -> None:
+        if not self.features or len({feature.name for feature in self.features}) < len(self.features):
+            raise ValueError("features must have distinct names, and there must be one")
+        if (self.task == "classification") != bool(self.classes):
+            raise ValueError("a classifier has classes, and a regressor none")
+        positive = self.decision.positive
+        if positive not in range(self.n_classes) and (positive, self.decision.threshold) != (None, None):
+            raise ValueError("the positive class is not one of the classes")
+        if self.distributions:
+            for column, distribution in zip(columns_of(self.features), self.distributions, strict=True):
+                categorical = column.feature.type == "categorical"
+                n_bins = len(column.feature.categories) if categorical else len(distribution.edges) + 1
+                if len(distribution.counts) != n_bins:
+                    raise ValueError(f"the distribution of {column.name!r} has the wrong number of bins")
+
+    @property
+    def n_classes(self) -> int:
+        """0 for a regression."""
+        return len(self.classes or ())
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def decode_card(text: str | bytes) -> Card:
+    try:
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version == FORMAT_VERSION:
+            return msgspec.json.decode(text, type=Card)
+    except (ValueError, RecursionError) as error:
+        raise ArtefactError(f"its card is damaged ({error}); publish or copy the model again") from None
+    raise ArtefactError(
+        f"it has format version {version}, and this Rimba reads version {FORMAT_VERSION}; upgrade Rimba"
+    )

@@ -1,0 +1,110 @@
+"""One view of NumPy, pandas, Polars and plain Python columns, which imports neither frame library."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from rimba.runtime.arrays import Array
+from rimba.runtime.errors import Problem, RimbaError, SchemaError
+
+
+class Objects(NamedTuple):
+    """A column of Python values: row i holds `values[position[i]]`, so a rule runs once for each."""
+
+    values: Sequence[object]
+    position: Array
+    declared_categorical: bool = False
+
+
+Cells: TypeAlias = Array | Objects
+"""A column: a 1-D array of numbers or of datetime64 in UTC, or anything else as `Objects`."""
+
+
+def named_columns(table: Any) -> Mapping[str, Any] | None:
+    """A frame's or a mapping's columns by name, or None for a table without names."""
+    if isinstance(table, Mapping):
+        return {str(name): column for name, column in table.items()}
+    if not hasattr(table, "columns"):
+        return None
+    if hasattr(table, "get_columns"):
+        return {column.name: column for column in table.get_columns()}
+    if _library(table) != "pandas":
+        raise RimbaError(
+            f"expected a pandas or Polars DataFrame, got {type(table).__name__}; convert it first"
+        )
+    names = Counter(str(name) for name in table.columns)
+    if repeated := [name for name, uses in names.items() if uses > 1]:
+        raise SchemaError([Problem(None, repeated[0], "two columns have this name; rename or drop one")])
+    return {str(name): column for name, column in table.items()}
+
+
+def cells_of(column: Any) -> Cells:
+    library = _library(column)
+    if library == "polars":
+        return _from_polars(column)
+    if library == "pandas":
+        return _from_pandas(column)
+    if not isinstance(column, np.ndarray):
+        return _each(column)
+    if column.ndim == 1 and column.dtype.kind in "iufM":
+        return column
+    return as_objects(column) if column.ndim == 1 and column.dtype.kind in "bU" else _each(column.tolist())
+
+
+def as_objects(cells: Cells) -> Objects:
+    if isinstance(cells, Objects):
+        return cells
+    values, position = np.unique(cells, return_inverse=True)
+    # NumPy's own scalars keep a float32's short spelling and a datetime64's type.
+    return Objects(list(values) if values.dtype.kind in "fM" else values.tolist(), position)
+
+
+def n_cells(cells: Cells) -> int:
+    return len(cells.position if isinstance(cells, Objects) else cells)
+
+
+def _library(thing: object) -> str:
+    roots = {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
+    return next(iter(roots & {"pandas", "polars"}), "")
+
+
+def _each(values: Sequence[object]) -> Objects:
+    if isinstance(values, str | bytes) or not isinstance(values, Sequence):
+        raise RimbaError("expected a column of values for each feature; for one row, pass [row]")
+    return Objects(values, np.arange(len(values)))
+
+
+def _from_polars(column: Any) -> Cells:
+    import polars as pl
+
+    dtype = column.dtype
+    if dtype.is_decimal() or dtype == pl.Int128:
+        return cells_of(column.cast(pl.Float64))
+    if dtype.is_numeric() or dtype in (pl.Date, pl.Datetime):
+        if dtype.is_integer() and column.has_nulls() and column.cast(pl.Float64).abs().max() >= 2**53:
+            return _each(column.to_list())  # NaN needs floats, which would merge long codes
+        return cells_of(column.to_numpy())
+    if dtype == pl.Boolean:
+        return Objects([False, True, None], column.cast(pl.UInt8).fill_null(2).to_numpy())
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        text = column.cast(pl.String)
+        values = text.drop_nulls().unique()
+        position = text.cast(pl.Enum(values)).to_physical().cast(pl.UInt32).fill_null(len(values))
+        return Objects([*values.to_list(), None], position.to_numpy(), dtype != pl.String)
+    return _each(column.to_list())
+
+
+def _from_pandas(column: Any) -> Cells:
+    dtype = column.dtype
+    if dtype.kind == "M":
+        zoned = getattr(column.dt, "tz", None) is not None
+        return cells_of((column.dt.tz_convert(None) if zoned else column).to_numpy())
+    if isinstance(dtype, np.dtype):
+        if dtype.kind != "O" or set(map(type, column.to_numpy())) != {str}:
+            return cells_of(column.to_numpy())
+    elif dtype.kind == "f" or (dtype.kind in "iu" and not (column.abs() >= 2**53).any()):
+        return cells_of(column.to_numpy(dtype=np.float64, na_value=np.nan))
+    position, values = column.factorize()  # a missing value's position is -1: the None at the end
+    return Objects([*values.tolist(), None], position % (len(values) + 1), dtype.name == "category")

@@ -1,0 +1,76 @@
+"""ONNX's protobuf messages, with integer lists packed.
+
+Importing the `onnx` package takes half a second, most of it in dtypes that we never use, so its
+generated module is run alone. Every protobuf parser reads packed lists, and they make a forest's
+file a fifth smaller.
+"""
+
+import importlib.util
+import runpy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from rimba.runtime.arrays import Array
+
+_ELEMENT_TYPES = {"u1": 2, "i8": 7, "f8": 11}
+_ATTRIBUTE_INT, _ATTRIBUTE_TENSOR, _ATTRIBUTE_INTS = 2, 4, 7
+
+
+def _model_class() -> Any:
+    package = importlib.util.find_spec("onnx")
+    assert package and package.origin
+    generated = runpy.run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))
+    file = descriptor_pb2.FileDescriptorProto.FromString(generated["DESCRIPTOR"].serialized_pb)
+    attribute = next(message for message in file.message_type if message.name == "AttributeProto")
+    next(field for field in attribute.field if field.name == "ints").options.packed = True
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
+
+
+ModelProto = _model_class()
+
+
+def fill_tensor(tensor: Any, array: Array) -> None:
+    tensor.data_type = _ELEMENT_TYPES[array.dtype.str[1:]]
+    tensor.dims.extend(array.shape)
+    tensor.raw_data = array.tobytes()
+
+
+def tensor_array(tensor: Any, dtype: str) -> Array:
+    if tensor.data_type != _ELEMENT_TYPES[dtype]:
+        raise ValueError(f"a tensor is not of type {dtype}")
+    return np.frombuffer(tensor.raw_data, dtype).reshape(tuple(tensor.dims))
+
+
+def declare(values: Any, name: str, dtype: str, *widths: int) -> None:
+    """Add an input or output of any number of rows to a graph's list of them."""
+    tensor = values.add(name=name).type.tensor_type
+    tensor.elem_type = _ELEMENT_TYPES[dtype]
+    tensor.shape.dim.add(dim_param="rows")
+    for width in widths:
+        tensor.shape.dim.add(dim_value=width)
+
+
+def add_constant(graph: Any, name: str, array: Array) -> str:
+    fill_tensor(graph.initializer.add(name=name), array)
+    return name
+
+
+def add_operator(
+    graph: Any, kind: str, inputs: list[str], output: str, /, **attributes: int | list[int] | Array
+) -> str:
+    """Add an operator and return its output's name. A list is an integer list, and an array a tensor."""
+    domain = "ai.onnx.ml" if kind == "TreeEnsemble" else ""
+    operator = graph.node.add(op_type=kind, domain=domain, name=output, input=inputs, output=[output])
+    for name, value in attributes.items():
+        if isinstance(value, np.ndarray):
+            fill_tensor(operator.attribute.add(name=name, type=_ATTRIBUTE_TENSOR).t, value)
+        elif isinstance(value, list):
+            operator.attribute.add(name=name, type=_ATTRIBUTE_INTS, ints=value)
+        else:
+            operator.attribute.add(name=name, type=_ATTRIBUTE_INT, i=value)
+    return output

@@ -1,0 +1,159 @@
+"""A published model, running in onnxruntime."""
+
+import logging
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnxruntime
+
+from rimba.runtime.arrays import Array, Floats
+from rimba.runtime.artefact import MAX_BYTES, read_artefact
+from rimba.runtime.encoding import Encoder
+from rimba.runtime.errors import ArtefactError, NotFoundError, RimbaError
+from rimba.runtime.folder import MODEL_FILE, model_names, version_at, versions_of
+from rimba.runtime.forest import Forest, Scores
+from rimba.runtime.graph import INPUT, LEAVES, leaves_model, output_names
+from rimba.runtime.threads import available_cpus, blocks, in_threads
+
+_log = logging.getLogger("rimba")
+
+_BLOCK_ROWS = 16_384
+_BLOCK_BYTES = 64 << 20
+"""Bounds the rows × trees × classes of probabilities that the graph looks up in one run."""
+
+
+class Model:
+    """One model file, checked and ready to score. It is safe to share between threads."""
+
+    def __init__(self, content: bytes, path: Path | None = None) -> None:
+        self.path = path
+        self.n_bytes = len(content)
+        self.card, self._forest = read_artefact(content)
+        version = version_at(path) if path else None
+        self.name = version.folder.parent.name if version else self.card.name
+        self.version = version.number if version else None
+        """None for a file outside a model folder."""
+        self.encoder = Encoder(self.card.features)
+        self.classes = np.array(self.card.classes or ())
+        self._session = _open_session(content)
+        self._outputs = output_names(self.card.n_classes)
+        row_bytes = 8 * max(self.card.trees, 1) * self.card.n_classes if self.card.n_classes > 2 else 1
+        self._block_rows = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // row_bytes))
+
+    @property
+    def forest(self) -> Forest:
+        """The trees, read back from the file."""
+        if self._forest is None:
+            raise RimbaError(
+                f"{self.name} is a graph from another tool, whose trees Rimba can't read; "
+                "it can be served, scored and evaluated, but for this, train it with `rimba train`"
+            )
+        return self._forest
+
+    def describe(self) -> dict[str, Any]:
+        """The card as plain values, with the name and the version that its folder gives."""
+        card: dict[str, Any] = msgspec.to_builtins(self.card)
+        return {"name": self.name, "version": self.version} | card | {"name": self.name}
+
+    def predict(self, X: Any) -> Array:
+        """Each row's label or value. `X` is a frame, matched by column name, an array or a list of rows."""
+        predictions = self.score(self.encoder.matrix(X), n_threads=available_cpus()).predictions
+        return self.classes[predictions] if self.card.classes else predictions
+
+    def predict_proba(self, X: Any) -> Floats:
+        """[n_rows, n_classes], in the order of `classes`."""
+        probabilities = self.score(self.encoder.matrix(X), n_threads=available_cpus()).probabilities
+        if probabilities is None:
+            raise RimbaError(f"{self.name} is a regression and has no probabilities; call predict")
+        return probabilities
+
+    def score(self, matrix: Floats, *, n_threads: int = 1) -> Scores:
+        """Score encoded rows. The GIL is released meanwhile."""
+        if 0 < len(matrix) <= (self._block_rows if n_threads == 1 else 256):
+            return self._run(matrix)
+        if not len(matrix):
+            one_row = self._run(np.zeros((1, self.encoder.n_columns)))
+            return Scores(*(output[:0] for output in one_row if output is not None))
+        parts = blocks(len(matrix), min(self._block_rows, -(-len(matrix) // n_threads)))
+        scores = in_threads(lambda rows: self._run(matrix[rows]), parts, n_threads)
+        return Scores(
+            *(np.concatenate(outputs) for outputs in zip(*scores, strict=True) if outputs[0] is not None)
+        )
+
+    def leaves(self, matrix: Floats) -> Array:
+        """The node of `forest` that each encoded row reaches in each tree: [n_rows, n_trees]."""
+        if not len(matrix):
+            return np.empty((0, self.forest.n_trees), np.int64)
+        leaves: Array = self._leaves_session.run([LEAVES], {INPUT: matrix})[0]
+        return leaves
+
+    @cached_property
+    def _leaves_session(self) -> Any:
+        return _open_session(leaves_model(self.forest).SerializeToString())
+
+    def _run(self, matrix: Floats) -> Scores:
+        return Scores(*self._session.run(self._outputs, {INPUT: matrix}))
+
+
+def load(model: str | os.PathLike[str]) -> Model:
+    """Open a name's folder (its live version), a version's folder or a model file."""
+    path = Path(model)
+    if not path.exists():
+        raise NotFoundError(
+            f"there is no model at {path}; give a folder such as models/NAME, or run `rimba train`"
+        )
+    if not path.is_dir():
+        return load_file(path)
+    versions = versions_of(path)
+    if not versions:
+        if (path / MODEL_FILE).exists():
+            return load_file(path / MODEL_FILE)
+        names = model_names(path)
+        remedy = f"name one, such as {path / names[0]}" if names else "run `rimba train` first"
+        raise NotFoundError(f"{path} is not a model's folder; {remedy}")
+    failures = []
+    for version in versions:
+        if not version.held:
+            try:
+                live = load_file(version.file)
+            except ArtefactError as error:
+                failures.append(error)
+                continue
+            for failure in failures:
+                _log.warning("%s. Using version %d instead.", failure, version.number)
+            return live
+    if failures:
+        raise failures[0]
+    raise NotFoundError(
+        f"every version of {path} is held; give one, such as {versions[0].folder}, "
+        f"or run `rimba promote {path}`"
+    )
+
+
+def load_file(path: Path) -> Model:
+    """Open one model file. Whatever is wrong with it, the error is an `ArtefactError`."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ArtefactError("it is larger than any ONNX file can be")
+        return Model(path.read_bytes(), path)
+    except OSError as error:
+        raise ArtefactError(f"{path} can't be read: {error.strerror}") from None
+    except ArtefactError as error:
+        raise ArtefactError(f"{path} can't be loaded: {error}") from None
+
+
+def _open_session(content: bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    # Callers bring their own threads, so a row's sum never depends on how its batch was divided.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_pattern = False  # it would keep a plan for every batch size
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no base class
+        raise ArtefactError(f"onnxruntime refuses it ({str(error)[:300]})") from None

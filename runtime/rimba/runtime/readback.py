@@ -1,0 +1,158 @@
+"""The trees of one of our graphs, read back into a `Forest`.
+
+Every index is checked here, before onnxruntime or a compiled kernel follows it.
+"""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from rimba.runtime.arrays import Array, Floats
+from rimba.runtime.forest import LEAF, MAX_COLUMNS, NODE, NUMBER, SET, Forest, value_width
+from rimba.runtime.graph import BRANCH_LEQ, BRANCH_MEMBER, OFFSET, SPARE_MEMBER, VALUE_TABLE
+from rimba.runtime.messages import tensor_array
+
+MAX_DEPTH = 2_000
+"""onnxruntime builds trees by recursion, and a far deeper one overflows its stack."""
+
+_SPLIT_LISTS = (
+    "featureids",
+    "missing_value_tracks_true",
+    "trueleafs",
+    "truenodeids",
+    "falseleafs",
+    "falsenodeids",
+)
+
+
+def tree_operators(graph: Any) -> list[dict[str, Any]]:
+    """The attributes, by name, of each `TreeEnsemble` in a graph."""
+    operators = [operator for operator in graph.node if operator.op_type == "TreeEnsemble"]
+    return [{attribute.name: attribute for attribute in operator.attribute} for operator in operators]
+
+
+def read_forest(graph: Any, leaf_weights: Floats, n_columns: int, n_classes: int) -> Forest:
+    """Raises ValueError or KeyError if the graph doesn't hold well-formed trees.
+
+    `leaf_weights` has the training weight of each of the graph's leaves, in its order.
+    """
+    _require(n_columns <= MAX_COLUMNS, "it has too many columns")
+    operators = tree_operators(graph)
+    _require(len(operators) > 0, "it has no trees")
+    runs, roots, outputs = [], [], []
+    n_nodes = n_leaves = 0
+    for operator in operators:
+        outputs.append(tensor_array(operator["leaf_weights"].t, "f8").ravel())
+        nodes, tree_roots = _read_nodes(operator, len(outputs[-1]), n_columns)
+        nodes["child"] += np.where(nodes["kind"] == LEAF, np.uint32(n_leaves), np.uint32(n_nodes))
+        runs.append(nodes.view(np.uint8))
+        roots.append(tree_roots + n_nodes)
+        n_nodes, n_leaves = n_nodes + len(nodes), n_leaves + len(outputs[-1])
+    nodes = np.concatenate(runs).view(NODE)
+    leaves = np.flatnonzero(nodes["kind"] == LEAF)
+    leaf_ids = nodes["child"][leaves]
+    _require(len(leaf_weights) == n_leaves, "it lacks a training weight for each leaf")
+    _require(bool(np.all((leaf_weights > 0) & (leaf_weights < np.inf))), "a training weight is not positive")
+    nodes["threshold"][leaves] = leaf_weights[leaf_ids]
+    values, rows = _read_values(graph, np.concatenate(outputs), n_classes)
+    nodes["child"][leaves] = rows[leaf_ids]
+    members, set_bounds = _read_sets(operators, nodes)
+    bounds = np.append(np.concatenate(roots), n_nodes)
+    forest = Forest(nodes, bounds, values, members, set_bounds, n_columns, n_classes)
+    _require(not is_too_deep(forest), f"a tree is more than {MAX_DEPTH:,} levels deep")
+    return forest
+
+
+def is_too_deep(forest: Forest) -> bool:
+    return any(True for _ in itertools.islice(forest.levels(), MAX_DEPTH, MAX_DEPTH + 1))
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int) -> tuple[Array, Array]:
+    """One operator's nodes and roots. A leaf's `child` is its id, and a set's `threshold` its split's id."""
+    modes = tensor_array(operator["nodes_modes"].t, "u1").ravel()
+    thresholds = tensor_array(operator["nodes_splits"].t, "f8").ravel()
+    lists = [np.asarray(operator[f"nodes_{name}"].ints, np.int64) for name in _SPLIT_LISTS]
+    columns, missing_left, true_leaf, true_id, false_leaf, false_id = lists
+    roots = np.asarray(operator["tree_roots"].ints, np.int64)
+    n_splits = len(modes)
+    _require(all(len(entries) == n_splits for entries in [thresholds, *lists]), "its lists differ in length")
+    _require(len(operator["leaf_targetids"].ints) == n_leaves, "its lists differ in length")
+    _require(len(roots) > 0 and roots[0] == 0 and roots[-1] < n_splits, "a root is out of range")
+    _require(bool(np.all(np.diff(roots) > 0)), "its roots are out of order")
+    _require(bool(np.all((modes == BRANCH_LEQ) | (modes == BRANCH_MEMBER))), "a split has an unknown mode")
+    _require(columns.min() >= 0 and columns.max() < n_columns, "a split's column is out of range")
+
+    # The children of a tree's j-th split become its nodes 2j + 1 and 2j + 2.
+    splits = np.arange(n_splits)
+    sizes = np.diff(roots, append=n_splits)
+    tree_of = np.repeat(np.arange(len(roots)), sizes)
+    left = 2 * splits + tree_of + 1
+    root_nodes = 2 * roots + np.arange(len(roots))
+    tree_end = np.repeat(roots + sizes, sizes)
+    split_node, leaf_node = np.full(n_splits, -1), np.full(n_leaves, -1)
+    split_node[roots] = root_nodes
+    for is_leaf, ids, node in ((true_leaf != 0, true_id, left), (false_leaf != 0, false_id, left + 1)):
+        within = np.where(is_leaf, (ids >= 0) & (ids < n_leaves), (ids > splits) & (ids < tree_end))
+        _require(bool(within.all()), "a split's child is out of range")
+        leaf_node[ids[is_leaf]] = node[is_leaf]
+        split_node[ids[~is_leaf]] = node[~is_leaf]
+    # There are as many places as nodes, so if each node has one, no node has two.
+    whole = n_leaves == n_splits + len(roots) and split_node.min() >= 0 and leaf_node.min() >= 0
+    _require(whole, "its splits don't form trees")
+
+    nodes = np.zeros(n_splits + n_leaves, NODE)
+    nodes["child"][leaf_node] = np.arange(n_leaves)
+    nodes["child"][split_node] = left
+    nodes["kind"][split_node] = np.where(modes == BRANCH_MEMBER, SET, NUMBER)
+    nodes["threshold"][split_node] = np.where(modes == BRANCH_MEMBER, splits, thresholds)
+    nodes["column"][split_node] = columns
+    nodes["missing_left"][split_node] = missing_left != 0
+    return nodes, root_nodes
+
+
+def _read_values(graph: Any, outputs: Floats, n_classes: int) -> tuple[Floats, Array]:
+    """The table of values, and the row of it for each of the graph's leaves."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    if value_width(n_classes) == 1:
+        offset = tensor_array(constants[OFFSET], "f8").item() if OFFSET in constants else 0.0
+        values, rows = outputs[:, None] + offset, np.arange(len(outputs))
+    else:
+        values = tensor_array(constants[VALUE_TABLE], "f8").copy()
+        _require(values.shape[1:] == (n_classes,), "its table of probabilities has the wrong shape")
+        _require(bool(np.all((outputs >= 0) & (outputs < len(values)))), "a leaf's row is out of range")
+        rows = outputs.astype(np.int64)
+    _require(bool(np.isfinite(values).all()), "a leaf's value is not finite")
+    return values, rows
+
+
+def _read_sets(operators: list[dict[str, Any]], nodes: Array) -> tuple[Array, Array]:
+    """All members and their bounds, with the sets in node order. It numbers the sets in `nodes`."""
+    set_nodes = np.flatnonzero(nodes["kind"] == SET)
+    members, sizes = [np.empty(0)], [np.zeros(1, np.int64)]
+    n_sets = 0
+    for operator in operators:
+        count = np.count_nonzero(tensor_array(operator["nodes_modes"].t, "u1") == BRANCH_MEMBER)
+        if not count:
+            continue
+        listed = tensor_array(operator["membership_values"].t, "f8").ravel()
+        listed = listed[listed != SPARE_MEMBER]
+        ends = np.flatnonzero(np.isnan(listed))
+        lengths = np.diff(ends, prepend=-1) - 1
+        _require(len(ends) == count and lengths.min() > 0, "it lacks a set for each set split")
+        _require(not np.any(np.diff(listed) <= 0), "a set is out of order")
+        # The file lists sets by their splits' ids; each node's rank among those finds its own.
+        order = np.argsort(np.argsort(nodes["threshold"][set_nodes[n_sets : n_sets + count]]))
+        lengths, ends = lengths[order], ends[order]
+        members.append(listed[np.repeat(ends - np.cumsum(lengths), lengths) + np.arange(lengths.sum())])
+        sizes.append(lengths)
+        n_sets += int(count)
+    nodes["threshold"][set_nodes] = np.arange(n_sets)
+    codes = np.concatenate(members)
+    _require(bool(np.all((codes >= 1) & (codes < 2**31) & (codes == np.floor(codes)))), "a member is no code")
+    return codes.astype(np.int32), np.cumsum(np.concatenate(sizes))
