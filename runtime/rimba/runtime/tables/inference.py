@@ -1,0 +1,107 @@
+"""A column's type, judged by all of its cells, when there is no model to decide it."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from rimba.runtime.errors import Problem, quoted
+from rimba.runtime.tables import spellings
+from rimba.runtime.tables.conventions import Conventions, describe_unread
+
+FEW_WORDS = 0.1
+"""Up to this share of words among numbers or dates are taken for mistakes; more make a column text."""
+
+_CODE = r"^\s*(0[0-9]{2,}|[0-9]{19,})\s*$"
+_LABEL_CODE = r"^\s*(0[0-9]+|\+[0-9]+|[0-9]{19,})\s*$"
+"""A day or an hour is often written 07, but a label 07 stays as it is written."""
+_TOTAL = r"(?i)^\s*(grand )?(totals?|sum)\s*:?\s*$"
+
+
+class Inferred(NamedTuple):
+    values: pl.Series
+    problem: Problem | None = None
+    notice: str | None = None
+
+
+def infer(text: pl.Series, conventions: Conventions, *, is_target: bool = False) -> Inferred:
+    """A column of text as numbers, datetimes or booleans, or else as text without its padding."""
+    plain = text.cast(pl.Float64, strict=False)
+    if plain.null_count() == text.null_count() < len(text):
+        return _numbers(text, conventions, is_target)
+    counts = text.rename("cell").value_counts()
+    counts = counts.filter(~spellings.is_missing(counts["cell"]))
+    cells, n_cells = counts["cell"], int(counts["count"].sum())
+    if not n_cells:
+        return Inferred(as_text(text))
+    if not spellings.read_booleans(cells, spellings.BOOLEAN_WORDS).has_nulls():
+        return Inferred(spellings.read_booleans(text, spellings.BOOLEAN_WORDS))
+    if 2 * counts.filter(cells.str.contains(r"\d"))["count"].sum() <= n_cells:
+        return Inferred(as_text(text))
+    is_number = spellings.read_numbers(cells, lambda: "point", points_may_group=False).is_not_null()
+    n_read, is_date = int(counts.filter(is_number)["count"].sum()), False
+    if 2 * n_read <= n_cells and not is_target:
+        n_read, is_date = int(counts.filter(_is_date(cells))["count"].sum()), True
+    n_words = n_cells - n_read
+    if n_words > max(FEW_WORDS * n_cells, min(2, n_cells // 4)):
+        kind = "dates" if is_date else "numbers"
+        notice = f"Read {quoted(text.name)} as text: {n_words:,} of its {n_cells:,} values aren't {kind}."
+        return Inferred(as_text(text), notice=notice if n_read > n_words else None)
+    if not is_date:
+        return _numbers(text, conventions, is_target)
+    return _checked(text, conventions.dates(text), is_date=True)
+
+
+def as_text(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().replace("", None)
+
+
+def is_total(frame: pl.DataFrame) -> bool:
+    """Whether the last row says Total and holds the sum of a column above it."""
+    texts = [column for column in frame if column.dtype == pl.String] if frame.height > 2 else []
+    if not any(column.tail(1).str.contains(_TOTAL).any() for column in texts):
+        return False
+    for column in texts:
+        for mark in ("point", "comma"):
+            values = spellings.read_numbers(column, mark.__str__, points_may_group=True).fill_nan(None)
+            if values[-1] and abs(values[:-1].sum() - values[-1]) <= 1e-3 * abs(values[-1]):
+                return True
+    return False
+
+
+def _is_date(cells: pl.Series) -> pl.Series:
+    found = spellings.read_dates(cells, lambda: "day-first").is_not_null()
+    for order in ("month-first", "year-first") if cells.str.contains(spellings.TWO_WAY_DATE).any() else ():
+        found |= spellings.read_dates(cells, order.__str__).is_not_null()
+    return found
+
+
+def _numbers(text: pl.Series, conventions: Conventions, is_target: bool) -> Inferred:
+    if text.str.contains(_LABEL_CODE if is_target else _CODE).any():
+        return Inferred(as_text(text))
+    values = conventions.numbers(text).fill_nan(None)
+    notice = None
+    if text.str.contains(rf"%|{spellings.CURRENCY}").any():
+        signs = text.str.extract(rf"(%|{spellings.CURRENCY})").drop_nulls().unique().sort().to_list()
+        if len(signs) > 1:
+            return Inferred(
+                as_text(text), notice=f"Read {quoted(text.name)} as text: it mixes {' and '.join(signs)}."
+            )
+        if signs == ["%"]:
+            notice = f"Read the percentages in {quoted(text.name)} as fractions: 12% is 0.12."
+    if problem := _checked(text, values, is_date=False).problem:
+        return Inferred(values, problem)
+    if ((values == values.floor()) & (values.abs() < 2.0**63)).all():
+        # From the text where it can be, since a float would merge long codes.
+        values = text.str.strip_chars().cast(pl.Int64, strict=False).fill_null(values.cast(pl.Int64))
+    return Inferred(values, notice=notice)
+
+
+def _checked(text: pl.Series, values: pl.Series, *, is_date: bool) -> Inferred:
+    rows = spellings.unread_rows(text, values if is_date else values.set(values.is_infinite(), None))
+    if not len(rows):
+        return Inferred(values)
+    reason = describe_unread(text[rows[0]], is_date=is_date)
+    if reason.startswith("expected"):
+        more = f" (and {len(rows) - 1:,} more like it)" if len(rows) > 1 else ""
+        reason += f"{more}; or give --categorical or --ignore for the column"
+    return Inferred(values, Problem(rows[0], text.name, reason))

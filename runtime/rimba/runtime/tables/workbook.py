@@ -1,0 +1,94 @@
+"""A sheet of an Excel workbook, read whole. Its cells become text, and are then read like a CSV's."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from rimba.runtime.errors import RimbaError, quoted
+from rimba.runtime.tables.headers import HEAD_ROWS, column_names, find_header, skip_filler
+from rimba.runtime.tables.pieces import Piece, Reader, Rows, Span
+from rimba.runtime.tables.sources import Part
+
+
+class WorkbookReader(Reader):
+    is_typed = False
+
+    def __init__(self, part: Part, sheet: str | None, expected: Collection[str]) -> None:
+        super().__init__(part)
+        with part.open() as file:
+            content = file.read()
+        try:
+            workbook = fastexcel.read_excel(content)
+            self._sheet = self._choose_sheet(workbook, sheet)
+            cells = _cells(workbook, self._sheet)
+        except fastexcel.FastExcelError:
+            raise RimbaError(
+                f"{part.name} is not a workbook that can be opened; if it is a zip archive, unpack it, "
+                "and if it has a password or is damaged, save it again without"
+            ) from None
+        texts = ([cell or "" for cell in row] for row in cells.head(10 * HEAD_ROWS).iter_rows())
+        head = [(i, row) for i, row in enumerate(texts) if "".join(row).strip()][:HEAD_ROWS]
+        if not head:
+            raise RimbaError(
+                f"sheet {quoted(self._sheet)} of {part.name} is empty; name another with --sheet"
+            )
+        position = find_header([row for _, row in head], expected)
+        above, header = head[position]
+        if position:
+            self.notices.append(f"The header is {self.place(above + 1)}; what is above it is left out.")
+        self.columns = column_names(header, self.place(above + 1))
+        frame = cells.slice(above + 1).rename(dict(zip(cells.columns, self.columns, strict=True)))
+        self._rows = skip_filler(Rows(frame, above + 2 + np.arange(frame.height)), header)
+
+    def pieces(self, columns: Sequence[str], span: Span | None = None) -> Iterator[Piece]:
+        yield Piece(lambda: self._rows, 1.0)
+
+    def place(self, number: int) -> str:
+        return f"row {number} of sheet {quoted(self._sheet)} of {self.part.name}"
+
+    def _choose_sheet(self, workbook: Any, wanted: str | None) -> str:
+        names: list[str] = workbook.sheet_names
+        if wanted is not None:
+            spellings = {str(i): name for i, name in enumerate(names, start=1)}
+            spellings |= {name.strip().casefold(): name for name in names}
+            if wanted.strip().casefold() not in spellings:
+                raise RimbaError(
+                    f"{self.part.name} has no sheet {quoted(wanted)}; "
+                    f"its sheets are {', '.join(map(quoted, names))}"
+                )
+            return spellings[wanted.strip().casefold()]
+        sheets = (workbook.load_sheet(name, header_row=None, dtypes="string") for name in names)
+        used = (
+            [sheet.name for sheet in sheets if sheet.height and sheet.visible == "visible"]
+            if names[1:]
+            else []
+        )
+        if len(used) > 1:
+            self.notices.append(
+                f"Read sheet {quoted(used[0])} of {self.part.name}; "
+                f"for {' or '.join(map(quoted, used[1:]))}, give --sheet."
+            )
+        return (used or names)[0]
+
+
+def _cells(workbook: Any, sheet: str) -> pl.DataFrame:
+    """Every cell as text, from row 1. An error such as #DIV/0! is a word, as it is in a saved CSV."""
+    batch, errors = workbook.load_sheet(
+        sheet, header_row=None, skip_rows=0, dtypes="string"
+    ).to_arrow_with_errors()
+    numbers = workbook.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    columns = []
+    for text, number in zip(pl.DataFrame(batch), numbers, strict=True):
+        # fastexcel rounds a number that it spells to nine places.
+        is_rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+        columns.append(number.cast(pl.String).zip_with(is_rounded, text).alias(text.name))
+    failed: dict[int, list[int]] = {}
+    for error in errors.errors if errors else ():
+        if "Error(NA)" not in error.detail:
+            failed.setdefault(error.offset_position[1], []).append(error.offset_position[0])
+    for column, rows in failed.items():
+        columns[column].scatter(rows, "#ERROR!")
+    return pl.DataFrame(columns)
