@@ -18,7 +18,7 @@ from rimba.runtime.card import Distribution
 MAX_BINS, MAX_NUMBER_BINS = 20, 10
 BELOW, ABOVE, UNSEEN_CELL, MISSING, WIDTH = range(MAX_BINS, MAX_BINS + 5)
 
-_ROWS_PER_BIN = 30
+_ROWS_PER_BIN = 40
 _BLOCK_VALUES = 1 << 18
 """Small enough for the cache, and large enough that a thread seldom has to win the GIL back."""
 

@@ -26,12 +26,14 @@ STABLE, DRIFTED = 0.1, 0.25
 
 _NOISE_Z = 4.3
 """A normal variable passes this once in 100,000 times."""
+_NOISE_CEILING = 0.07
+"""Short of `STABLE`, since bins of few rows have a longer tail than χ²."""
 
 # A datetime's month, weekday and hour are compared only when the rows reach over that cycle: an hour of
 # traffic stamped with the time of day would otherwise always drift. To tell, its instants are counted by
-# quarter, week and day, each modulo 8, and this many of the 8 must occur.
-_PERIOD_SECONDS = np.array([91.3125, 7, 1]) * 86_400
-_PERIODS_NEEDED = 4
+# eighth of a year, week and day, each modulo 8, and so many of the 8 must occur.
+_PERIOD_SECONDS = np.array([365.25 / 8, 7, 1]) * 86_400
+_PERIODS_NEEDED = np.array([8, 4, 4])
 _N_PERIODS = WIDTH // len(_PERIOD_SECONDS)
 
 
@@ -121,7 +123,7 @@ def _stability_index(expected: Floats, found: Floats, n_training: Floats, n_rows
     """Σ (found − expected) ln(found / expected) for each row of shares, less the noise of sampling.
 
     Two samples of one population give χ² × (1 / n_training + 1 / n_rows). Its mean is taken off, and for
-    small samples as much more as keeps chance under `STABLE`.
+    small samples as much more as keeps chance under `_NOISE_CEILING`.
     """
     half_row = (0.5 / np.minimum(n_training, n_rows))[:, None]  # keeps an empty cell's logarithm finite
     index = ((found - expected) * np.log((found + half_row) / (expected + half_row))).sum(axis=1)
@@ -129,7 +131,7 @@ def _stability_index(expected: Floats, found: Floats, n_training: Floats, n_rows
     scale = 1 / n_training + 1 / n_rows
     variance = 2 / (9 * freedom)
     rare = freedom * (1 - variance + _NOISE_Z * np.sqrt(variance)) ** 3  # Wilson and Hilferty's quantile
-    excess: Floats = index - np.maximum(freedom * scale, rare * scale - STABLE)
+    excess: Floats = index - np.maximum(freedom * scale, rare * scale - _NOISE_CEILING)
     return excess.clip(min=0)
 
 
