@@ -7,14 +7,20 @@ import sys
 
 import typer
 
+from rimba.cli.serve import serve
 from rimba.runtime.errors import RimbaError
 
 app = typer.Typer(
-    help="From a table to a monitored prediction service.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(serve)
+
+
+@app.callback()
+def _rimba() -> None:
+    """From a table to a monitored prediction service."""
 
 
 def main() -> None:

@@ -1,0 +1,30 @@
+"""The optional API key."""
+
+import base64
+import hashlib
+import hmac
+
+from rimba.service.refusals import UnauthorisedError
+
+
+class Key:
+    def __init__(self, key: str) -> None:
+        self._digest = hashlib.sha256(key.encode()).digest()
+
+    def check(self, headers: dict[bytes, bytes]) -> None:
+        """Digests are compared, so the time taken shows neither the key nor its length."""
+        for offered in (headers.get(b"x-api-key", b""), _credential(headers.get(b"authorization", b""))):
+            if hmac.compare_digest(hashlib.sha256(offered).digest(), self._digest):
+                return
+        raise UnauthorisedError("the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+
+
+def _credential(authorization: bytes) -> bytes:
+    """A bearer token, or the password of Basic authentication, which is what a browser can send."""
+    scheme, _, value = authorization.partition(b" ")
+    if scheme.lower() == b"basic":
+        try:
+            return base64.b64decode(value).partition(b":")[2]
+        except ValueError:
+            return b""
+    return value.strip() if scheme.lower() == b"bearer" else b""

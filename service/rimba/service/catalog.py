@@ -1,0 +1,157 @@
+"""Which version of each name answers, kept in step with the model folder."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from rimba.runtime.errors import NotFoundError, quoted
+from rimba.runtime.folder import is_name
+from rimba.service.listing import Entry, ModelFile, list_names, list_versions
+from rimba.service.loader import Loader
+from rimba.service.logs import log
+from rimba.service.monitoring.monitor import Monitor
+from rimba.service.refusals import NotReadyError
+from rimba.service.served import Served
+from rimba.service.settings import Settings
+
+POLL_SECONDS = 0.25
+"""Polling works on network and container mounts, where change events don't arrive."""
+
+
+class Catalog:
+    """Used from the event loop alone. A request keeps the model that it began with."""
+
+    def __init__(self, settings: Settings, monitor: Monitor) -> None:
+        self.live: dict[str, Served] = {}
+        self.listing: dict[str, list[Entry]] = {}
+        self.loader = Loader(settings, monitor)
+        self.started = asyncio.Event()
+        """Set when every name found at the start has been tried."""
+        self._folder, self._monitor = settings.models, monitor
+        self._live_files: dict[str, ModelFile] = {}
+        self._swaps: dict[str, asyncio.Task[None]] = {}
+        self._looking = asyncio.Lock()
+        self._unreadable: set[str] = set()
+
+    async def watch(self) -> None:
+        await self._look()
+        await asyncio.gather(*self._swaps.values())
+        if not self.live:
+            log(logging.WARNING, "not_ready", f"{self._folder}: {self.why_not_ready()}")
+        self.started.set()
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            try:
+                await self._look()
+            except Exception as error:
+                log(logging.ERROR, "watch_failed", "the model folder couldn't be checked", error)
+
+    def why_not_ready(self) -> str:
+        if self._swaps:
+            return "the models are still loading"
+        if self.listing:
+            return "no model can answer: every version is held or can't be loaded; see GET /v1/models"
+        return "the model folder has no models; run `rimba train DATA --target COLUMN`, and it is picked up"
+
+    async def get(self, name: str, version: str | None = None) -> Served:
+        """A name's live version, or the one asked for."""
+        served = self.live.get(name)
+        if served and (version is None or version == served.version):
+            return served
+        file = self._file(name, version)
+        if file is None and is_name(name):
+            await self._look(name)  # another worker may already have answered for it
+            file = self._file(name, version)
+        if name in self._swaps and (version is None or file == self._wanted(name)):
+            await asyncio.shield(self._swaps[name])
+        if (served := self.live.get(name)) and version in (None, served.version):
+            return served
+        if file and (served := await self.loader.older(file)):
+            return served
+        raise self._absence(name, version, file)
+
+    def _file(self, name: str, version: str | None) -> ModelFile | None:
+        return next((file for file, _ in self.listing.get(name, ()) if str(file.number) == version), None)
+
+    def _absence(self, name: str, version: str | None, file: ModelFile | None) -> Exception:
+        if not self.listing:
+            return NotReadyError(self.why_not_ready())
+        if name not in self.listing:
+            return NotFoundError(f"there is no model {quoted(name)}; GET /v1/models lists them")
+        if version is not None and file is None:
+            return NotFoundError(f"{name} has no version {quoted(version)}; GET /v1/models lists them")
+        files = [file] if file else [entry.file for entry in self.listing[name] if not entry.held]
+        if not files:
+            return NotReadyError(
+                f"every version of {name} is held; call one by number, or `rimba promote` it"
+            )
+        return NotReadyError(f"{name}: {self.loader.failure(files[0]) or 'it is still loading'}")
+
+    async def _look(self, only: str | None = None) -> None:
+        """Read the folder, or one name's, and start whatever swaps it calls for."""
+        async with self._looking:
+            found = await asyncio.to_thread(self._read, only, list(self.listing))
+            for name, entries in found.items():
+                if entries:
+                    self.listing[name] = entries
+                else:
+                    self.listing.pop(name, None)
+                if name not in self._swaps and self._wanted(name) != self._live_files.get(name):
+                    self._swaps[name] = asyncio.create_task(self._swap(name))
+            if only is None:
+                self.loader.keep_only({file for entries in self.listing.values() for file, _ in entries})
+
+    def _read(self, only: str | None, known: list[str]) -> dict[str, list[Entry]]:
+        """Each name's versions. What can't be read is left out, so that it goes on serving as it was."""
+        found: dict[str, list[Entry]] = {}
+        if only is not None:
+            with suppress(OSError):
+                found[only] = list_versions(self._folder, only) if self._folder.is_dir() else []
+            return {name: entries for name, entries in found.items() if entries}
+        errors = {}
+        try:
+            names = sorted({*known, *list_names(self._folder)})
+        except OSError as error:
+            names, errors[""] = [], error
+        for name in names:
+            try:
+                found[name] = list_versions(self._folder, name)
+            except OSError as error:
+                errors[name] = error
+        for name in errors.keys() - self._unreadable:
+            message = f"{self._folder / name} can't be read ({errors[name].strerror}); what is loaded stays"
+            log(logging.ERROR, "folder_unreadable", message)
+        self._unreadable = set(errors)
+        return found
+
+    def _wanted(self, name: str) -> ModelFile | None:
+        """The highest version that isn't held and may load."""
+        current = self._live_files.get(name)
+        for file, held in self.listing.get(name, ()):
+            if not held and self.loader.worth_trying(file):
+                return file
+            if not held and current and current.number == file.number:
+                return current  # its file was damaged after it was loaded
+        return None
+
+    async def _swap(self, name: str) -> None:
+        try:
+            while (file := self._wanted(name)) != self._live_files.get(name):
+                served = await self.loader.load(file) if file else None
+                if file is None or (served and file == self._wanted(name)):
+                    await asyncio.to_thread(self._monitor.live, name, served.model if served else None)
+                    self._set_live(name, file, served)
+        finally:
+            del self._swaps[name]
+            self.loader.give_back_memory()
+
+    def _set_live(self, name: str, file: ModelFile | None, served: Served | None) -> None:
+        previous = self._live_files.get(name)
+        fields = {"model": name, "previous": previous.number if previous else None}
+        if file and served:
+            self.live[name], self._live_files[name] = served, file
+            message, seconds = f"{name} version {file.number} is live", round(served.load_seconds, 3)
+            log(logging.INFO, "model_live", message, **fields, version=file.number, seconds=seconds)
+        else:
+            del self.live[name], self._live_files[name]
+            log(logging.WARNING, "model_gone", f"{name} has no version that can be live", **fields)

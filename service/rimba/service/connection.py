@@ -1,0 +1,109 @@
+"""uvicorn's HTTP connection, with the limits that it lacks: on a request's head, and on time."""
+
+import asyncio
+import logging
+import time
+from http import HTTPStatus
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from rimba.service import documents
+from rimba.service.bodies import LATE, too_slow
+from rimba.service.logs import log
+from rimba.service.monitoring.monitor import Monitor
+from rimba.service.refusals import HeadTooLargeError, MalformedError, refusal_for
+from rimba.service.settings import Limits
+
+MAX_HEAD_BYTES = 64 << 10
+_LAST_WAIT_SECONDS = 1.0
+"""At shutdown, how long a connection that has only just opened has to begin its request."""
+
+
+class Connection(HttpToolsProtocol):
+    """It keeps no timers of its own: the worker calls `check_time` a few times a second."""
+
+    def __init__(self, *, limits: Limits, monitor: Monitor, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._limits, self._monitor = limits, monitor
+        self._n_head_bytes = 0
+        self._receiving = False
+        self._read_by = time.monotonic() + limits.read_seconds
+        """When the request that is arriving must be whole, or an idle connection is closed."""
+        self._unsent, self._sent_at = 0, 0.0
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        self._n_head_bytes += len(data)  # until a callback finds that it was body
+        super().data_received(data)
+        if self._n_head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self._refuse(HeadTooLargeError(f"the request's headers exceed {MAX_HEAD_BYTES >> 10} KB"))
+
+    def on_message_begin(self) -> None:
+        self._receiving, self._read_by = True, time.monotonic() + self._limits.read_seconds
+        super().on_message_begin()
+
+    def on_body(self, body: bytes) -> None:
+        self._n_head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._n_head_bytes, self._receiving = 0, False
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            if self.pipeline:
+                self._start_asgi_task(*self.pipeline.pop())
+            if not self._receiving:
+                self._read_by = time.monotonic() + self.timeout_keep_alive
+
+    def send_400_response(self, msg: str) -> None:
+        self._refuse(MalformedError("the request is not valid HTTP/1.1"))
+
+    def shutdown(self) -> None:
+        if self.cycle is None or self._receiving:
+            self.retire(0)
+            if not self._receiving:
+                self._read_by = min(self._read_by, time.monotonic() + _LAST_WAIT_SECONDS)
+        else:
+            super().shutdown()
+
+    def check_time(self, now: float) -> None:
+        unsent = self.transport.get_write_buffer_size()
+        if unsent != self._unsent or not unsent:
+            self._unsent, self._sent_at = unsent, now
+        elif now > self._sent_at + self._limits.read_seconds:
+            self.transport.abort()  # a caller that doesn't read would hold its reply in memory for ever
+        if now < self._read_by or self.transport.is_closing():
+            return
+        in_body = self._receiving and self.cycle is not None and self.cycle.scope is self.scope
+        if self.cycle is None or self.cycle.response_complete:
+            if self._receiving and not in_body:
+                self._refuse(too_slow(self._limits))
+            else:
+                self.transport.close()
+        elif in_body:  # the gateway is waiting for it
+            self.scope[LATE] = True  # type: ignore[literal-required]
+            self.cycle.message_event.set()
+
+    def _refuse(self, error: Exception) -> None:
+        """Answer a request that never reached the app, and close."""
+        status, reason, document = refusal_for(error, "")
+        self._monitor.refusal(reason)
+        log(logging.WARNING, "refused", f"refused: {reason}", reason=reason, status=status)
+        body = documents.encode(document)
+        head = (
+            f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
+            f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
+        )
+        self.transport.write(head.encode() + body)
+        self.transport.close()
+
+
+async def check_times(connections: set[Any]) -> None:
+    while True:
+        await asyncio.sleep(0.25)
+        now = time.monotonic()
+        for connection in list(connections):
+            connection.check_time(now)

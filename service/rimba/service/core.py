@@ -1,0 +1,109 @@
+"""The scoring core under every protocol. A request's size decides where its work is done:
+
+    body             read                 scored and written
+    up to 32 KB      on the event loop    there too, batched with others; on a thread if it has many rows
+    up to 1 MB       on a thread          on that thread
+    larger           in a parser process  on a thread kept for large requests
+
+A CSV or Arrow body of any size is read in a parser process.
+"""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from rimba.service import documents
+from rimba.service.batching import Batcher, score
+from rimba.service.bodies import SMALL_BYTES
+from rimba.service.monitoring.monitor import Monitor
+from rimba.service.parser import Parser
+from rimba.service.protocols import tables
+from rimba.service.protocols.messages import Answer, Protocol, Question, Request
+from rimba.service.refusals import OverloadedError
+from rimba.service.served import Served
+from rimba.service.settings import MEGABYTE, Limits
+
+
+class Response(NamedTuple):
+    json: list[bytes]
+    """In pieces."""
+    tensors: list[bytes] | None = None
+
+
+class _Lane:
+    """A place where requests wait. Each has its own count, so large ones never crowd out small ones."""
+
+    def __init__(self, name: str, n_threads: int) -> None:
+        self.n_requests = 0
+        self.threads = ThreadPoolExecutor(n_threads, f"rimba-{name}")
+        self.parser = Parser()
+
+
+class Core:
+    def __init__(self, limits: Limits, monitor: Monitor) -> None:
+        self._limits, self._monitor = limits, monitor
+        self._batcher = Batcher(monitor)
+        self._medium, self._large = _Lane("medium", 2), _Lane("large", 1)
+        self._n_small = 0
+
+    async def respond(self, protocol: Protocol, served: Served, request: Request) -> Response:
+        if len(request.body) > SMALL_BYTES or request.media_type in tables.MEDIA_TYPES:
+            lane = self._large if len(request.body) > MEGABYTE else self._medium
+            return await self._off_loop(lane, protocol, served, request)
+        if self._n_small >= self._limits.max_queue:
+            raise _overloaded()
+        question = protocol.read(request, served.intake)
+        if len(question.matrix) > served.rows_per_turn:
+            return await self._off_loop(self._medium, protocol, served, question)
+        self._n_small += 1
+        self._report_backlog()
+        try:
+            scores = await self._batcher.submit(served, question.matrix)
+        finally:
+            self._n_small -= 1
+            self._report_backlog()
+        reply = protocol.write(served, question, Answer(*scores))
+        return Response([documents.encode(reply.document)], reply.tensors)
+
+    def close(self) -> None:
+        for lane in (self._medium, self._large):
+            lane.threads.shutdown(wait=False, cancel_futures=True)
+            lane.parser.close()
+
+    async def _off_loop(
+        self, lane: _Lane, protocol: Protocol, served: Served, given: Request | Question
+    ) -> Response:
+        if lane.n_requests >= self._limits.max_queue:
+            raise _overloaded()
+        lane.n_requests += 1
+        self._report_backlog()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(
+                lane.threads, self._work, lane, protocol, served, given, time.perf_counter()
+            )
+        finally:
+            lane.n_requests -= 1
+            self._report_backlog()
+
+    def _work(
+        self, lane: _Lane, protocol: Protocol, served: Served, given: Request | Question, since: float
+    ) -> Response:
+        self._monitor.queued(served.name, time.perf_counter() - since)
+        if isinstance(given, Question):
+            question = given
+        elif lane is self._large or given.media_type in tables.MEDIA_TYPES:
+            question = lane.parser.read(protocol.read, given, served.intake)
+        else:
+            question = protocol.read(given, served.intake)
+        documents.check_values(len(question.matrix) * served.card.n_classes, self._limits)
+        reply = protocol.write(served, question, Answer(*score(served, question.matrix, self._monitor)))
+        return Response(list(documents.encode_in_pieces(reply.document)), reply.tensors)
+
+    def _report_backlog(self) -> None:
+        longest = max(self._n_small, self._medium.n_requests, self._large.n_requests)
+        self._monitor.backlog(longest / self._limits.max_queue)
+
+
+def _overloaded() -> OverloadedError:
+    return OverloadedError("too many requests are waiting (--max-queue); retry shortly")

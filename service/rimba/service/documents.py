@@ -1,0 +1,95 @@
+"""JSON in and out: checked against the limits before it is parsed, and written without a long pause."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from rimba.service.refusals import MalformedError, TooDeepError, TooManyRowsError
+from rimba.service.settings import Limits
+
+Shape = TypeVar("Shape")
+
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}",'))
+_DEPTH_STEPS = np.zeros(256, np.int8)
+_DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
+_MARKS_PER_BLOCK = 1 << 20
+_VALUES_PER_PIECE = 4096
+"""Writing this many holds the GIL for about half a millisecond."""
+
+_encoder = msgspec.json.Encoder(enc_hook=np.ndarray.tolist)
+
+
+def check_outline(body: bytes, limits: Limits) -> None:
+    """Refuse JSON that nests too deeply or holds too many values, before a parser spends memory on it."""
+    if len(body) <= min(limits.max_values, 16_384) and sum(map(body.count, b"[{")) <= limits.max_nesting:
+        return
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Taking out two neighbouring quotes leaves every other mark inside or outside a string as it was.
+    marks = np.frombuffer(body.translate(None, _NOT_MARKS).replace(b'""', b""), np.uint8)
+    depth = n_values = n_quotes = 0
+    for start in range(0, len(marks), _MARKS_PER_BLOCK):
+        block = marks[start : start + _MARKS_PER_BLOCK]
+        is_quote = block == ord('"')
+        if n_quotes % 2 or is_quote.any():
+            quotes = n_quotes + np.cumsum(is_quote)
+            block, n_quotes = block[(quotes % 2 == 0) & ~is_quote], int(quotes[-1])
+        steps = _DEPTH_STEPS[block[block != ord(",")]]
+        if depth + np.cumsum(steps).max(initial=0) > limits.max_nesting:
+            raise TooDeepError(
+                f"the JSON nests more than {limits.max_nesting} levels deep (--max-nesting); flatten it"
+            )
+        depth += int(steps.sum())
+        n_values += len(block) - int(np.count_nonzero(steps < 0))  # one follows each comma and opening
+        check_values(n_values, limits)
+
+
+def check_values(n_values: int, limits: Limits) -> None:
+    if n_values > limits.max_values:
+        raise TooManyRowsError(
+            f"the request or its reply holds more than {limits.max_values:,} values (--max-values); "
+            "send fewer rows at a time"
+        )
+
+
+def decode(body: bytes, shape: type[Shape], example: str) -> Shape:
+    """Parse JSON that `check_outline` has passed. `example` shows a caller the shape."""
+    try:
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except ValueError:
+            # Python clients write NaN and Infinity, which only the standard library's parser takes.
+            return msgspec.convert(json.loads(body.decode("utf-8-sig")), shape)
+    except msgspec.ValidationError as error:
+        raise MalformedError(f"the body has the wrong shape ({error}); send {example}") from None
+    except (ValueError, RecursionError) as error:
+        raise MalformedError(f"the body is not JSON in UTF-8 ({error}); send {example}") from None
+
+
+def encode(document: Any) -> bytes:
+    """A small document, which may hold NumPy arrays."""
+    return _encoder.encode(document)
+
+
+def encode_in_pieces(document: Any) -> Iterator[bytes]:
+    """The same bytes as `encode`, in pieces between which another thread can take the GIL."""
+    if isinstance(document, dict) and document:
+        for number, (key, value) in enumerate(document.items()):
+            yield (b"," if number else b"{") + encode(key) + b":"
+            yield from encode_in_pieces(value)
+        yield b"}"
+    elif isinstance(document, list) and document:
+        for number, value in enumerate(document):
+            yield b"," if number else b"["
+            yield from encode_in_pieces(value)
+        yield b"]"
+    elif isinstance(document, np.ndarray) and document.size:
+        step = max(1, _VALUES_PER_PIECE * len(document) // document.size)
+        for start in range(0, len(document), step):
+            yield (b"," if start else b"[") + encode(document[start : start + step])[1:-1]
+        yield b"]"
+    else:
+        yield encode(document)

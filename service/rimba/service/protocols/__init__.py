@@ -1,0 +1,1 @@
+"""Thin adapters between each wire format and the scoring core."""
