@@ -8,7 +8,7 @@ groups:
       - record: bin:rimba_feature_rows:ratio1h
         expr: |
           bin:rimba_feature_rows:increase1h
-            / ignoring (bin) group_left (sum without (bin) (bin:rimba_feature_rows:increase1h) >= 500)
+            / ignoring (bin) group_left () (sum without (bin) (bin:rimba_feature_rows:increase1h) >= 500)
       - record: bin:rimba_feature_training:ratio
         expr: max by (model, version, feature, bin) (rimba_feature_bin_training_ratio{part=~"|instant"})
       - record: feature:rimba_drift:psi1h
@@ -23,7 +23,7 @@ groups:
       - record: bin:rimba_prediction_rows:ratio1h
         expr: |
           bin:rimba_prediction_rows:increase1h
-            / ignoring (bin) group_left (sum without (bin) (bin:rimba_prediction_rows:increase1h) >= 500)
+            / ignoring (bin) group_left () (sum without (bin) (bin:rimba_prediction_rows:increase1h) >= 500)
       - record: bin:rimba_prediction_training:ratio
         expr: max by (model, version, bin) (rimba_prediction_bin_training_ratio)
       - record: prediction:rimba_drift:psi1h

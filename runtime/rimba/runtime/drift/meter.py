@@ -72,6 +72,7 @@ class DriftMeter:
         self._instants = [i for i, column in enumerate(self.columns) if column.part == "instant"]
         self._starts = [span.start for span in spans_of(card.features)]
         self._training = np.array([binning.training for binning in [*binnings, prediction]])
+        self._n_training = np.maximum(self._training.sum(axis=1), 1)
         self._singletons = np.array([binning.singletons for binning in [*binnings, prediction]])
         self._singletons[-1] = 0  # a model predicts no unseen class
         self.shape = (len(self._training) + len(self._instants), WIDTH)
@@ -95,8 +96,11 @@ class DriftMeter:
             return report
         compared, periods = np.split(counts, [len(self._training)])
         shares = compared / n_rows
-        n_training = np.maximum(self._training.sum(axis=1), 1)
-        indices = _stability_index(self.training_shares(shares[:, UNSEEN_CELL]), shares, n_training, n_rows)
+        # Categories seen once say little about their shares, so their rows count as half.
+        n_informative = self._n_training - self._singletons.sum(axis=1) / 2
+        indices = _stability_index(
+            self.training_shares(shares[:, UNSEEN_CELL]), shares, n_informative, n_rows
+        )
         for i, cells in zip(self._instants, periods, strict=True):
             indices[i + 1 : i + 4] *= np.count_nonzero(cells.reshape(3, -1), axis=1) >= _PERIODS_NEEDED
         if self.card.distributions:
@@ -110,12 +114,11 @@ class DriftMeter:
         Rows from the same population bring new categories about as often as training saw a category only
         once (Good and Turing's estimate). Fewer are no drift, so `unseen_shares` caps what is expected.
         """
-        n_training = np.maximum(self._training.sum(axis=1), 1)
         n_singletons = self._singletons.sum(axis=1)
-        n_unseen = np.minimum(n_singletons, unseen_shares * n_training)
+        n_unseen = np.minimum(n_singletons, unseen_shares * self._n_training)
         expected = self._training - self._singletons * (n_unseen / np.maximum(n_singletons, 1))[:, None]
         expected[:, UNSEEN_CELL] = n_unseen
-        shares: Floats = expected / n_training[:, None]
+        shares: Floats = expected / self._n_training[:, None]
         return shares
 
 
