@@ -7,6 +7,7 @@ import sys
 
 import typer
 
+from rimba.cli.score import score
 from rimba.cli.serve import serve
 from rimba.runtime.errors import RimbaError
 
@@ -16,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(serve)
+app.command()(score)
 
 
 @app.callback()

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from rimba.runtime.tables import pieces
 from rimba.runtime.tables.headers import column_names
 from rimba.runtime.tables.pieces import Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Part
@@ -22,11 +21,13 @@ class ParquetReader(Reader):
             groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
             self._group_rows = [group.num_rows for group in groups]
             self._group_bytes = [group.total_byte_size for group in groups]
-            stored_names = parquet.schema_arrow.names
+            empty = pa.RecordBatch.from_pylist([], parquet.schema_arrow)
+        stored_names = empty.schema.names
         self.columns = column_names(stored_names, part.name)
+        self.dtypes = dict(_rows(empty, self.columns, 1).frame.schema)
         self._stored_names = dict(zip(self.columns, stored_names, strict=True))
 
-    def pieces(self, columns: Sequence[str], span: Span | None = None) -> Iterator[Piece]:
+    def pieces(self, columns: Sequence[str], span: Span | None, n_bytes: int) -> Iterator[Piece]:
         start, stop, number = span or Span(0, len(self._group_rows), 1)
         columns = columns or self.columns[:1]
         stored_names = [self._stored_names[name] for name in columns]
@@ -36,12 +37,13 @@ class ParquetReader(Reader):
             if not sum(self._group_rows[start:stop]):
                 empty = pa.RecordBatch.from_pylist([], parquet.schema_arrow).select(stored_names)
                 yield Piece(partial(_rows, empty, columns, number), 1.0)
-            size = max(1, pieces.PIECE_BYTES // max(8 * len(columns), 64))
+            size = max(1, n_bytes // max(8 * len(columns), 64))
             # A group at a time: over several, PyArrow keeps what it has read until the last.
             for group in range(start, stop):
                 for batch in parquet.iter_batches(size, [group], stored_names, use_threads=False):
-                    yield Piece(partial(_rows, batch.select(stored_names), columns, number), number / n_rows)
+                    rows = partial(_rows, batch.select(stored_names), columns, number)
                     number += batch.num_rows
+                    yield Piece(rows, (number - 1) / n_rows)
 
     def spans(self, n_bytes: int) -> Sequence[Span | None]:
         spans: list[Span] = []
@@ -60,17 +62,20 @@ class ArrowReader(Reader):
     def __init__(self, part: Part) -> None:
         super().__init__(part)
         with part.open() as file:
-            self.columns = column_names(next(_arrow_batches(file)).schema.names, part.name)
+            empty = next(_arrow_batches(file))
+        self.columns = column_names(empty.schema.names, part.name)
+        self.dtypes = dict(_rows(empty, self.columns, 1).frame.schema)
 
-    def pieces(self, columns: Sequence[str], span: Span | None = None) -> Iterator[Piece]:
-        size = max(1, pieces.PIECE_BYTES // max(8 * len(self.columns), 64))
-        n_bytes, number = self.part.n_bytes, 1
+    def pieces(self, columns: Sequence[str], span: Span | None, n_bytes: int) -> Iterator[Piece]:
+        size = max(1, n_bytes // max(8 * len(self.columns), 64))
+        file_bytes, number, share = self.part.n_bytes, 1, 0.0
         with self.part.stored() as stored:
             for batch in _arrow_batches(self.part.unpacked(stored)):
+                gain = stored.tell() / file_bytes - share if batch.num_rows else 0.0
                 for start in range(0, max(batch.num_rows, 1), size):
                     rows = partial(_rows, batch.slice(start, size), self.columns, number + start)
-                    yield Piece(rows, stored.tell() / n_bytes if batch.num_rows else 0.0)
-                number += batch.num_rows
+                    yield Piece(rows, share + gain * min((start + size) / max(batch.num_rows, 1), 1))
+                number, share = number + batch.num_rows, share + gain
 
 
 def _open_parquet(file: IO[bytes]) -> Any:

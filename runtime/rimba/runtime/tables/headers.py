@@ -126,6 +126,11 @@ def skip_filler(rows: Rows, header: Sequence[str]) -> Rows:
     return Rows(frame.filter(kept), rows.numbers[kept.to_numpy()], faults, rows.n_skipped + len(at))
 
 
+def describe_skipped(n_rows: int) -> str:
+    rows = "1 row that is blank or repeats" if n_rows == 1 else f"{n_rows:,} rows that are blank or repeat"
+    return f"Skipped {rows} the header."
+
+
 def _caseless(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 

@@ -1,18 +1,16 @@
 """JSON Lines: an object on each line. A key that a line lacks is missing there."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from rimba.runtime.errors import Problem, RimbaError, quoted
-from rimba.runtime.tables import pieces
+from rimba.runtime.tables.dtypes import common_type, to_text, to_type
 from rimba.runtime.tables.headers import column_names
 from rimba.runtime.tables.lines import TextReader, count_lines
-from rimba.runtime.tables.pieces import Rows
+from rimba.runtime.tables.pieces import PIECE_BYTES, Rows
 from rimba.runtime.tables.sources import Part
 
 _MAX_NESTING = 200
@@ -24,7 +22,7 @@ class JsonLinesReader(TextReader):
         super().__init__(part, encoding)
         # Any line may bring a new key or a wider type, so the schema takes a pass of its own.
         self._schema: dict[str, pl.DataType] = {}
-        for block in self.blocks(self.body, pieces.PIECE_BYTES):
+        for block in self.blocks(self.body, PIECE_BYTES):
             content = self.to_utf8(block.content, block.span.first_number)
             for key, dtype in _parse(content, 1).frame.schema.items():
                 self._schema[key] = common_type([self._schema.get(key, dtype), dtype])
@@ -33,6 +31,7 @@ class JsonLinesReader(TextReader):
                 f"{part.name} has no line that is a whole JSON object; write one row on each line"
             )
         self.columns = column_names(list(self._schema), part.name)
+        self.dtypes = dict(zip(self.columns, self._schema.values(), strict=True))
 
     def parse(self, content: bytes, first_line: int) -> Rows:
         rows = _parse(content, first_line)
@@ -42,27 +41,6 @@ class JsonLinesReader(TextReader):
             for name, (key, dtype) in zip(self.columns, self._schema.items(), strict=True)
         ]
         return rows._replace(frame=pl.DataFrame(columns))
-
-
-def common_type(dtypes: Iterable[pl.DataType]) -> pl.DataType:
-    """The type that holds the values of all of these: text, where they are of different kinds."""
-    distinct = set(dtypes) - {pl.Null()}
-    if len(distinct) <= 1:
-        return next(iter(distinct), pl.Null())
-    if all(dtype.is_numeric() for dtype in distinct) or all(dtype.is_nested() for dtype in distinct):
-        try:
-            return pl.concat([pl.DataFrame(schema={"x": d}) for d in distinct], how="vertical_relaxed")[
-                "x"
-            ].dtype
-        except pl.exceptions.PolarsError:
-            pass
-    return pl.String()
-
-
-def to_type(column: pl.Series, dtype: pl.DataType) -> pl.Series:
-    if column.dtype.is_nested() and dtype == pl.String:
-        return pl.Series(column.name, map(_as_text, column.to_list()), pl.String)
-    return column.cast(dtype)
 
 
 def _parse(content: bytes, first_line: int) -> Rows:
@@ -108,8 +86,4 @@ def _column(key: str, values: list[Any]) -> pl.Series:
         kinds <= {int, float} and all(abs(v or 0) < 2**63 for v in values if type(v) is int)
     ):
         return pl.Series(key, values, pl.Float64 if float in kinds else None)
-    return pl.Series(key, list(map(_as_text, values)), pl.String)
-
-
-def _as_text(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
+    return pl.Series(key, list(map(to_text, values)), pl.String)

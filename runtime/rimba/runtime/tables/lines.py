@@ -11,8 +11,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from rimba.runtime.errors import RimbaError
-from rimba.runtime.tables import pieces
-from rimba.runtime.tables.pieces import Piece, Reader, Rows, Span
+from rimba.runtime.tables.pieces import PIECE_BYTES, Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Part
 
 MAX_ROW_BYTES = 64 << 20
@@ -110,15 +109,15 @@ class TextReader(Reader):
                     return
                 start, line = start + end, line + count_lines(content)
 
-    def pieces(self, columns: Sequence[str], span: Span | None = None) -> Iterator[Piece]:
-        for block in self.blocks(span or self.body, pieces.PIECE_BYTES):
+    def pieces(self, columns: Sequence[str], span: Span | None, n_bytes: int) -> Iterator[Piece]:
+        for block in self.blocks(span or self.body, n_bytes):
             yield Piece(partial(self._parse_block, block), block.share)
 
     def spans(self, n_bytes: int) -> Sequence[Span | None]:
         if not self._is_divisible:
             return [None]
         spans: list[Span] = []
-        for block in self.blocks(self.body, min(n_bytes, pieces.PIECE_BYTES)):
+        for block in self.blocks(self.body, min(n_bytes, PIECE_BYTES)):
             if spans and block.span.stop - spans[-1].start <= n_bytes:
                 spans[-1] = spans[-1]._replace(stop=block.span.stop)
             else:

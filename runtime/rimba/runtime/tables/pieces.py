@@ -51,11 +51,13 @@ class Reader(ABC):
     def __init__(self, part: Part) -> None:
         self.part = part
         self.columns: list[str] = []
+        self.dtypes: dict[str, pl.DataType] = {}
+        """Of the columns that may be other than text."""
         self.notices: list[str] = []
 
     @abstractmethod
-    def pieces(self, columns: Sequence[str], span: Span | None = None) -> Iterator[Piece]:
-        """At least one piece, with at least these columns."""
+    def pieces(self, columns: Sequence[str], span: Span | None, n_bytes: int) -> Iterator[Piece]:
+        """At least one piece, each of about `n_bytes` and with at least these columns."""
 
     def spans(self, n_bytes: int) -> Sequence[Span | None]:
         """The file in stretches of about `n_bytes`. None is the whole of a file that can't be divided."""

@@ -12,12 +12,15 @@ from rimba.runtime.errors import Problem, RimbaError, SchemaError, quoted
 from rimba.runtime.schema import Feature
 from rimba.runtime.tables import spellings
 from rimba.runtime.tables.conventions import Conventions, describe_unread
+from rimba.runtime.tables.dtypes import common_type, to_type
 from rimba.runtime.tables.formats import open_reader, reporting_damage
 from rimba.runtime.tables.headers import describe_columns, find_column, is_unnamed, match_columns
 from rimba.runtime.tables.options import ReadOptions
-from rimba.runtime.tables.pieces import Piece, Reader, Rows, Span
+from rimba.runtime.tables.pieces import PIECE_BYTES, Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Source, find_parts
 from rimba.runtime.values import BadValueError, to_seconds
+
+_SAMPLE_BYTES = 1 << 18
 
 
 class TableError(SchemaError):
@@ -63,6 +66,15 @@ class TableStream:
         self.readers = [open_reader(part, options, [*names, *expected]) for part in parts]
         self.columns = _columns(self.readers[0])
         self._sources = [match_columns(self.columns, _columns(r), r.part.name) for r in self.readers]
+        self.dtypes = {
+            name: common_type(
+                reader.dtypes.get(sources[name], pl.String())
+                for reader, sources in zip(self.readers, self._sources, strict=True)
+                if name in sources
+            )
+            for name in self.columns
+        }
+        """Of the columns as they are written."""
         self.feature_columns = match_columns(names, self.columns, self.name)
         """By feature, the column that holds it."""
         if len(self.feature_columns) < len(names):
@@ -87,7 +99,18 @@ class TableStream:
                 partitions += [Partition(file, span) for span in reader.spans(n_bytes)]
         return partitions
 
-    def pieces(self, columns: Sequence[str], partition: Partition) -> Iterator[Piece]:
+    def estimate_rows(self) -> int:
+        """From the size of the files and of their first rows."""
+        sizes = [reader.part.n_bytes for reader in self.readers]
+        largest = sizes.index(max(sizes))
+        for piece in self.pieces(self.columns[:1], Partition(largest), _SAMPLE_BYTES):
+            if n_rows := len(piece.parse().numbers):
+                return round(n_rows / piece.share * sum(sizes) / sizes[largest])
+        return 0
+
+    def pieces(
+        self, columns: Sequence[str], partition: Partition, n_bytes: int = PIECE_BYTES
+    ) -> Iterator[Piece]:
         """A partition's rows, with these columns as they are written."""
         reader, sources = self.readers[partition.file], self._sources[partition.file]
         if absent := [name for name in columns if name not in sources and not is_unnamed(name)]:
@@ -97,9 +120,10 @@ class TableStream:
             )
         stored = set(reader.columns)
         wanted = [sources[name] for name in columns if sources.get(name) in stored]
+        dtypes = {name: self.dtypes[name] for name in columns}
         with reporting_damage(reader.part):
-            for piece in reader.pieces(wanted, partition.span):
-                yield piece._replace(parse=partial(_parse, piece, reader, columns, sources))
+            for piece in reader.pieces(wanted, partition.span, n_bytes):
+                yield piece._replace(parse=partial(_parse, piece, reader, dtypes, sources))
 
     def typed(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, list[Problem]]:
         """The features of rows as written, under their own names. A cell with a problem is null."""
@@ -172,20 +196,17 @@ def _columns(reader: Reader) -> list[str]:
     return list(dict.fromkeys([*reader.columns, *dict(reader.part.labels)]))
 
 
-def _parse(piece: Piece, reader: Reader, columns: Sequence[str], sources: dict[str, str]) -> Rows:
+def _parse(piece: Piece, reader: Reader, dtypes: dict[str, pl.DataType], sources: dict[str, str]) -> Rows:
     with reporting_damage(reader.part):
         rows = piece.parse()
     stored = {column.name: column for column in rows.frame}
     labels = dict(reader.part.labels)
     selected = []
-    for name in columns:
+    for name, dtype in dtypes.items():
         source = sources.get(name, "")
-        if source in stored:
-            selected.append(stored[source].alias(name))
-        else:
-            selected.append(
-                pl.repeat(labels.get(source), len(rows.numbers), dtype=pl.String, eager=True).alias(name)
-            )
+        if source not in stored:
+            stored[source] = pl.repeat(labels.get(source), len(rows.numbers), dtype=pl.String, eager=True)
+        selected.append(to_type(stored[source], dtype).alias(name))
     return rows._replace(frame=pl.DataFrame(selected))
 
 

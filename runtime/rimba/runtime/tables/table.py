@@ -11,9 +11,8 @@ from rimba.runtime.arrays import Array
 from rimba.runtime.errors import MAX_PROBLEMS, Problem, RimbaError, quoted
 from rimba.runtime.schema import Feature
 from rimba.runtime.tables.conventions import Conventions
-from rimba.runtime.tables.headers import find_column, is_unnamed, match_columns
+from rimba.runtime.tables.headers import describe_skipped, find_column, is_unnamed, match_columns
 from rimba.runtime.tables.inference import as_text, infer, is_total
-from rimba.runtime.tables.jsonlines import common_type, to_type
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Reader
 from rimba.runtime.tables.sources import Source
@@ -137,9 +136,6 @@ def _gather(stream: TableStream, columns: Sequence[str]) -> Table:
             numbers.append(rows.numbers)
             n_rows, n_skipped = n_rows + len(rows.numbers), n_skipped + rows.n_skipped
         ends.append(n_rows)
-    if any(frame.schema != frames[0].schema for frame in frames[1:]):
-        dtypes = [common_type(frame[name].dtype for frame in frames) for name in columns]
-        frames = [pl.DataFrame(list(map(to_type, frame, dtypes))) for frame in frames]
     notices = [describe_skipped(n_skipped)] if n_skipped else []
     table = Table(
         stream.name, pl.concat(frames), notices, stream.readers, np.array(ends), np.concatenate(numbers)
@@ -147,8 +143,3 @@ def _gather(stream: TableStream, columns: Sequence[str]) -> Table:
     if faults:
         raise table.error(faults)
     return table
-
-
-def describe_skipped(n_rows: int) -> str:
-    rows = "1 row that is blank or repeats" if n_rows == 1 else f"{n_rows:,} rows that are blank or repeat"
-    return f"Skipped {rows} the header."

@@ -1,6 +1,7 @@
 """A sheet of an Excel workbook, read whole. Its cells become text, and are then read like a CSV's."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import fastexcel
@@ -18,10 +19,8 @@ class WorkbookReader(Reader):
 
     def __init__(self, part: Part, sheet: str | None, expected: Collection[str]) -> None:
         super().__init__(part)
-        with part.open() as file:
-            content = file.read()
         try:
-            workbook = fastexcel.read_excel(content)
+            workbook = _open_workbook(part)
             self._sheet = self._choose_sheet(workbook, sheet)
             cells = _cells(workbook, self._sheet)
         except fastexcel.FastExcelError:
@@ -40,11 +39,19 @@ class WorkbookReader(Reader):
         if position:
             self.notices.append(f"The header is {self.place(above + 1)}; what is above it is left out.")
         self.columns = column_names(header, self.place(above + 1))
-        frame = cells.slice(above + 1).rename(dict(zip(cells.columns, self.columns, strict=True)))
-        self._rows = skip_filler(Rows(frame, above + 2 + np.arange(frame.height)), header)
+        self._header, self._first_row = header, above + 2
+        self._cells: pl.DataFrame | None = cells
 
-    def pieces(self, columns: Sequence[str], span: Span | None = None) -> Iterator[Piece]:
-        yield Piece(lambda: self._rows, 1.0)
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_cells": None}  # another machine reads the rows for itself
+
+    def pieces(self, columns: Sequence[str], span: Span | None, n_bytes: int) -> Iterator[Piece]:
+        if self._cells is None:
+            self._cells = _cells(_open_workbook(self.part), self._sheet)
+        frame = self._cells.slice(self._first_row - 1)
+        frame.columns = self.columns
+        rows = Rows(frame, self._first_row + np.arange(frame.height))
+        yield Piece(partial(skip_filler, rows, self._header), 1.0)
 
     def place(self, number: int) -> str:
         return f"row {number} of sheet {quoted(self._sheet)} of {self.part.name}"
@@ -72,6 +79,11 @@ class WorkbookReader(Reader):
                 f"for {' or '.join(map(quoted, used[1:]))}, give --sheet."
             )
         return (used or names)[0]
+
+
+def _open_workbook(part: Part) -> Any:
+    with part.open() as file:
+        return fastexcel.read_excel(file.read())
 
 
 def _cells(workbook: Any, sheet: str) -> pl.DataFrame:
