@@ -28,6 +28,8 @@ _SEPARATORS = "\t;|,"
 _HEAD_BYTES = 1 << 18
 _MAX_PADDING = 20_000_000
 """Cells added to one block's short rows, beyond which it is no table."""
+_MAX_PASSES = 10
+"""Over one block, to recover from its stray quotes."""
 _QUOTE, _NEWLINE = ord('"'), ord("\n")
 
 csv.field_size_limit(4 * MAX_ROW_BYTES)
@@ -176,7 +178,7 @@ class DelimitedReader(TextReader):
         is_padded = self._is_padded or f'{self.separator} "' in text
         field = rf'(?: *+"(?:[^"]++|"")*+" *+|(?! *")[^{separator}\r\n]*+)'
         well_quoted = re.compile(rf"{field}(?:{separator}{field})*+[\r\n]*")
-        start = 0
+        start = n_read_twice = 0
         while start < len(lines):
             origin = start
             # The empty line at the end shows up in a record whose quote is still open there.
@@ -185,6 +187,10 @@ class DelimitedReader(TextReader):
             for cells in reader:
                 stop = origin + reader.line_num
                 if stop - start > 1 and not well_quoted.fullmatch("".join(lines[start:stop])):
+                    if (n_read_twice := n_read_twice + stop - start) > _MAX_PASSES * len(lines):
+                        raise RimbaError(
+                            f"{self.place(first_line + start)}: {self._describe_fault(0, False)}"
+                        )
                     cells = lines[start].rstrip("\r\n").split(self.separator)
                     yield _Record(cells, first_line + start, first_line + start, is_closed=False)
                     start += 1

@@ -17,6 +17,8 @@ MAX_COLUMNS = 100_000
 
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d\s*")
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+_BLANK = "^-*$"
+"""Dashes alone are a rule under the header, or its row of units."""
 _LISTED_NAMES = 12
 
 
@@ -27,6 +29,9 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     # Data is seldom much fuller than its header, and a title or a row of group names is much emptier.
     usual = sorted(filled)[len(filled) // 2]
     first = next(i for i, n in enumerate(filled) if 2 * n > usual)
+    is_text = [not any(map(_NUMBER.fullmatch, row)) for row in rows[: first + 3]]
+    if is_text[first:] == [True, True, False] and filled[first + 1] > filled[first] + 1:
+        first += 1  # a row of group names, nearly as full as the header under it
     matches = []
     for row in rows if known else ():
         matches.append(len(known.intersection(map(_letters, row))))
@@ -47,6 +52,8 @@ def column_names(header: Sequence[str], place: str) -> list[str]:
         raise RimbaError(f"{place}: there are over {MAX_COLUMNS:,} columns; check the file's line ends")
     names = [unicodedata.normalize("NFC", cell).strip().strip("\ufeff\u200b") for cell in header]
     names = [name if name and not _UNNAMED.fullmatch(name) else unnamed(i) for i, name in enumerate(names)]
+    # Polars takes these for patterns. A space makes them plain, and names match whatever their padding.
+    names = [f"{name} " if re.fullmatch(r"\*|\^.*\$", name, re.DOTALL) else name for name in names]
     for name, uses in Counter(names).items():
         if uses > 1:
             first, second, *_ = (i for i, other in enumerate(names, start=1) if other == name)
@@ -112,10 +119,10 @@ def skip_filler(rows: Rows, header: Sequence[str]) -> Rows:
         filler = frame.to_series().is_null() | (frame.to_series().str.contains(r"^\s+$"))
         at = filler.arg_true()
     else:
-        at = first.is_in(["", header[0].strip()]).arg_true()
+        at = (first.str.contains(_BLANK) | (first == header[0].strip())).arg_true()
         if len(at):
             cells = [column.str.strip_chars("\ufeff \t\xa0").fill_null("") for column in frame[at]]
-            blank = pl.all_horizontal(column == "" for column in cells)
+            blank = pl.all_horizontal(column.str.contains(_BLANK) for column in cells)
             repeat = pl.all_horizontal(c == name.strip() for c, name in zip(cells, header, strict=True))
             at = at.filter(pl.select(blank | repeat).to_series())
     if not len(at):
