@@ -37,11 +37,14 @@ class Routes:
         return _json({"name": "rimba", "version": version, "extensions": ["binary_tensor_data"]})
 
     async def models(self) -> Response:
+        for name in list(self._catalog.listing):  # polling skips the versions below the live one
+            await self._catalog.look(name)
         names = sorted(self._catalog.listing)
         return _json({"models": names, "details": [self._status(name) for name in names]})
 
     async def card(self, request: Request) -> Response:
         served = await self._served(request)
+        await self._catalog.look(served.name)
         versions = self._status(served.name)["versions"]
         return _json({**served.model.describe(), "ready": True, "versions": versions})
 

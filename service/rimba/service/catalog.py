@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from rimba.runtime.errors import NotFoundError, quoted
 from rimba.runtime.folder import is_name
-from rimba.service.listing import Entry, ModelFile, list_names, list_versions
+from rimba.service.listing import Entry, ModelFile, list_names, list_versions, still_holds
 from rimba.service.loader import Loader
 from rimba.service.logs import log
 from rimba.service.monitoring.monitor import Monitor
@@ -14,7 +14,7 @@ from rimba.service.refusals import NotReadyError
 from rimba.service.served import Served
 from rimba.service.settings import Settings
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.5
 """Polling works on network and container mounts, where change events don't arrive."""
 
 
@@ -34,7 +34,7 @@ class Catalog:
         self._unreadable: set[str] = set()
 
     async def watch(self) -> None:
-        await self._look()
+        await self._poll()
         await asyncio.gather(*self._swaps.values())
         if not self.live:
             log(logging.WARNING, "not_ready", f"{self._folder}: {self.why_not_ready()}")
@@ -42,7 +42,7 @@ class Catalog:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             try:
-                await self._look()
+                await self._poll()
             except Exception as error:
                 log(logging.ERROR, "watch_failed", "the model folder couldn't be checked", error)
 
@@ -59,8 +59,8 @@ class Catalog:
         if served and (version is None or version == served.version):
             return served
         file = self._file(name, version)
-        if file is None and is_name(name):
-            await self._look(name)  # another worker may already have answered for it
+        if file is None or self.loader.failure(file):
+            await self.look(name)  # another worker may already have answered for it
             file = self._file(name, version)
         if name in self._swaps and (version is None or file == self._wanted(name)):
             await asyncio.shield(self._swaps[name])
@@ -87,35 +87,30 @@ class Catalog:
             )
         return NotReadyError(f"{name}: {self.loader.failure(files[0]) or 'it is still loading'}")
 
-    async def _look(self, only: str | None = None) -> None:
-        """Read the folder, or one name's, and start whatever swaps it calls for."""
-        async with self._looking:
-            found = await asyncio.to_thread(self._read, only, list(self.listing))
-            for name, entries in found.items():
-                if entries:
-                    self.listing[name] = entries
-                else:
-                    self.listing.pop(name, None)
-                if name not in self._swaps and self._wanted(name) != self._live_files.get(name):
-                    self._swaps[name] = asyncio.create_task(self._swap(name))
-            if only is None:
-                self.loader.keep_only({file for entries in self.listing.values() for file, _ in entries})
+    async def look(self, name: str) -> None:
+        """Read one name's folder now, in full. The name may be a caller's text."""
+        if is_name(name):
+            async with self._looking:
+                with suppress(OSError):
+                    if entries := await asyncio.to_thread(list_versions, self._folder, name):
+                        self._update({name: entries})
 
-    def _read(self, only: str | None, known: list[str]) -> dict[str, list[Entry]]:
-        """Each name's versions. What can't be read is left out, so that it goes on serving as it was."""
-        found: dict[str, list[Entry]] = {}
-        if only is not None:
-            with suppress(OSError):
-                found[only] = list_versions(self._folder, only) if self._folder.is_dir() else []
-            return {name: entries for name, entries in found.items() if entries}
-        errors = {}
+    async def _poll(self) -> None:
+        async with self._looking:
+            live = {name: file.number for name, file in self._live_files.items()}
+            self._update(await asyncio.to_thread(self._changes, dict(self.listing), live))
+
+    def _changes(self, known: dict[str, list[Entry]], live: dict[str, int]) -> dict[str, list[Entry]]:
+        """The versions of each name that may have changed. What can't be read goes on serving as it was."""
+        found, errors = {}, {}
         try:
             names = sorted({*known, *list_names(self._folder)})
         except OSError as error:
             names, errors[""] = [], error
         for name in names:
             try:
-                found[name] = list_versions(self._folder, name)
+                if name not in known or not still_holds(self._folder / name, known[name], live.get(name, 0)):
+                    found[name] = list_versions(self._folder, name)
             except OSError as error:
                 errors[name] = error
         for name in errors.keys() - self._unreadable:
@@ -123,6 +118,15 @@ class Catalog:
             log(logging.ERROR, "folder_unreadable", message)
         self._unreadable = set(errors)
         return found
+
+    def _update(self, found: dict[str, list[Entry]]) -> None:
+        """Take in what was read, and start whatever swaps it calls for."""
+        if any(entries != self.listing.get(name, []) for name, entries in found.items()):
+            self.listing = {name: entries for name, entries in (self.listing | found).items() if entries}
+            self.loader.keep_only({file for entries in self.listing.values() for file, _ in entries})
+        for name in {*self.listing, *self.live} - self._swaps.keys():
+            if self._wanted(name) != self._live_files.get(name):
+                self._swaps[name] = asyncio.create_task(self._swap(name))
 
     def _wanted(self, name: str) -> ModelFile | None:
         """The highest version that isn't held and may load."""

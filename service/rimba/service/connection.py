@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import time
+from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from rimba.service import documents
 from rimba.service.bodies import LATE, too_slow
@@ -99,6 +101,23 @@ class Connection(HttpToolsProtocol):
         )
         self.transport.write(head.encode() + body)
         self.transport.close()
+
+
+def reply_at_once(send: Send, head: bytes, body: bytes) -> bool:
+    """Write a whole 200 reply in one system call, where ASGI's two messages make two.
+
+    `head` is header lines that are known to be valid. False if the reply must go the usual way.
+    """
+    cycle: RequestResponseCycle = send.__self__  # type: ignore[attr-defined]
+    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+        return False
+    cycle.response_started = cycle.response_complete = True
+    date = cycle.default_headers[0][1] if cycle.default_headers else formatdate(usegmt=True).encode()
+    cycle.transport.write(
+        b"HTTP/1.1 200 OK\r\ndate: %s\r\n%scontent-length: %d\r\n\r\n%s" % (date, head, len(body), body)
+    )
+    cycle.on_response()
+    return True
 
 
 async def check_times(connections: set[Any]) -> None:

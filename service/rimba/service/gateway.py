@@ -19,6 +19,7 @@ from rimba.service import documents
 from rimba.service.access import Key
 from rimba.service.bodies import Bodies
 from rimba.service.catalog import Catalog
+from rimba.service.connection import reply_at_once
 from rimba.service.core import Core, Response
 from rimba.service.logs import log
 from rimba.service.monitoring.monitor import Monitor
@@ -51,7 +52,11 @@ class _Exchange:
         self.status = 0
 
     async def reply(self, status: int, response: Response, extra: list[tuple[bytes, bytes]]) -> None:
-        pieces = response.json
+        self.status, pieces = status, response.json
+        if status == 200 and len(pieces) == 1 and response.tensors is None:
+            head = b"content-type: application/json\r\nx-request-id: %s\r\n" % self.id
+            if reply_at_once(self.send, head, pieces[0]):
+                return
         n_bytes = sum(map(len, pieces))
         headers = [_JSON, (b"x-request-id", self.id), *extra]
         if response.tensors is not None:
@@ -60,7 +65,6 @@ class _Exchange:
             pieces = pieces + response.tensors
             n_bytes += sum(map(len, response.tensors))
         headers.append((b"content-length", b"%d" % n_bytes))
-        self.status = status
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
         if n_bytes > MEGABYTE:
             for piece in pieces:  # each waits for a slow reader

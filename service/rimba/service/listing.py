@@ -1,5 +1,6 @@
 """What the model folder holds at one moment."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,13 +30,26 @@ def list_names(models: Path) -> list[str]:
 
 def list_versions(models: Path, name: str) -> list[Entry]:
     """Highest first. `name` must have passed `is_name`."""
-    return [Entry(_file_of(name, version), version.held) for version in versions_of(models / name)]
+    return [_entry(name, version) for version in versions_of(models / name)]
 
 
-def _file_of(name: str, version: Version) -> ModelFile:
+def still_holds(folder: Path, entries: list[Entry], live: int) -> bool:
+    """Whether a name has the same versions, unchanged from the live one up. Older ones aren't looked at."""
     try:
-        found = version.file.stat()
+        numbers = set(filter(str.isdigit, os.listdir(folder)))  # noqa: PTH208 - no Path for each of thousands
     except OSError:
-        return ModelFile(name, version.number, version.file, 0, None)
-    stamp = (found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
-    return ModelFile(name, version.number, version.file, found.st_size, stamp)
+        return False
+    newest = (entry for entry in entries if entry.file.number >= live)
+    return numbers == {str(entry.file.number) for entry in entries} and all(
+        entry == _entry(entry.file.name, Version(entry.file.path.parent)) for entry in newest
+    )
+
+
+def _entry(name: str, version: Version) -> Entry:
+    path = version.file
+    try:
+        found = path.stat()
+        n_bytes, stamp = found.st_size, (found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+    except OSError:
+        n_bytes, stamp = 0, None
+    return Entry(ModelFile(name, version.number, path, n_bytes, stamp), version.held)
