@@ -13,7 +13,7 @@ from rimba.runtime.card import Card, decode_card
 from rimba.runtime.errors import ArtefactError
 from rimba.runtime.forest import LEAF, Forest
 from rimba.runtime.graph import scoring_model
-from rimba.runtime.messages import ModelProto
+from rimba.runtime.messages import parse_model
 from rimba.runtime.readback import MAX_DEPTH, is_too_deep, read_forest, tree_operators
 from rimba.runtime.schema import columns_of
 
@@ -55,7 +55,7 @@ def seal(model: Any, card: Card, metadata: dict[str, str]) -> bytes:
 def read_artefact(content: bytes) -> tuple[Card, Forest | None]:
     """A file's card and trees, checked so that onnxruntime can be given it. A foreign graph has no trees."""
     try:
-        model = ModelProto.FromString(content)
+        model = parse_model(content)
         metadata = {entry.key: entry.value for entry in model.metadata_props}
         if CARD not in metadata:
             raise ArtefactError(

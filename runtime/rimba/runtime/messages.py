@@ -6,7 +6,9 @@ file a fifth smaller.
 """
 
 import importlib.util
+import re
 import runpy
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,11 @@ from rimba.runtime.arrays import Array
 
 _ELEMENT_TYPES = {"u1": 2, "i8": 7, "f8": 11}
 _ATTRIBUTE_INT, _ATTRIBUTE_TENSOR, _ATTRIBUTE_INTS = 2, 4, 7
+_FIELD_HEADER = re.compile(rb"[\x08-\x7f][\x80-\xff]{0,4}[\x00-\x7f]")
+"""A one-byte key, then a varint: the field's value or its length."""
+_VARINT, _WITH_LENGTH = 0, 2
+_GRAPH_KEY = 7 << 3 | _WITH_LENGTH
+_MAX_PIECES = 20_000
 
 
 def _model_class() -> Any:
@@ -32,6 +39,36 @@ def _model_class() -> Any:
 
 
 ModelProto = _model_class()
+
+
+def parse_model(content: bytes) -> Any:
+    """`ModelProto.FromString`, an operator at a time.
+
+    The parser holds the GIL, and a server that loads a large model must go on answering meanwhile.
+    """
+    model = ModelProto()
+    for key, field, payload in _fields(memoryview(content)):
+        if key == _GRAPH_KEY:
+            for _, graph_field, _ in _fields(payload):
+                model.graph.MergeFromString(graph_field)
+        else:
+            model.MergeFromString(field)
+    return model
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
+    """Each field's key, bytes and payload. From anything unusual on, the rest is one piece with key 0."""
+    for _ in range(_MAX_PIECES):
+        header = _FIELD_HEADER.match(message)
+        if header is None:
+            break
+        key, number = header[0][0], sum((byte & 0x7F) << (7 * i) for i, byte in enumerate(header[0][1:]))
+        end = header.end() + (number if key & 7 == _WITH_LENGTH else 0)
+        if key & 7 not in (_VARINT, _WITH_LENGTH) or end > len(message):
+            break
+        yield key, message[:end], message[header.end() : end]
+        message = message[end:]
+    yield 0, message, message
 
 
 def fill_tensor(tensor: Any, array: Array) -> None:
