@@ -62,6 +62,7 @@ class Bodies:
             # Joining releases the GIL when the result is large.
             return await asyncio.to_thread(b"".join, pieces) if n_bytes > MEGABYTE else b"".join(pieces)
         except BaseException:
+            pieces.clear()  # the error's traceback holds this frame
             self.release(n_bytes)
             raise
 

@@ -5,7 +5,8 @@ import logging
 import time
 from email.utils import formatdate
 from http import HTTPStatus
-from typing import Any
+from types import MethodType
+from typing import Any, cast
 
 from starlette.types import Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
@@ -108,7 +109,7 @@ def reply_at_once(send: Send, head: bytes, body: bytes) -> bool:
 
     `head` is header lines that are known to be valid. False if the reply must go the usual way.
     """
-    cycle: RequestResponseCycle = send.__self__  # type: ignore[attr-defined]
+    cycle = _cycle_of(send)
     if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
         return False
     cycle.response_started = cycle.response_complete = True
@@ -118,6 +119,15 @@ def reply_at_once(send: Send, head: bytes, body: bytes) -> bool:
     )
     cycle.on_response()
     return True
+
+
+def is_arriving(send: Send) -> bool:
+    """Whether more of the request's body is to come."""
+    return _cycle_of(send).more_body
+
+
+def _cycle_of(send: Send) -> RequestResponseCycle:
+    return cast(RequestResponseCycle, cast(MethodType, send).__self__)
 
 
 async def check_times(connections: set[Any]) -> None:

@@ -12,10 +12,7 @@ from rimba.service.settings import Limits
 
 Shape = TypeVar("Shape")
 
-_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}",'))
-_DEPTH_STEPS = np.zeros(256, np.int8)
-_DEPTH_STEPS[list(b"[{")], _DEPTH_STEPS[list(b"]}")] = 1, -1
-_MARKS_PER_BLOCK = 1 << 20
+_BLOCK_BYTES = 1 << 18
 _VALUES_PER_PIECE = 4096
 """Writing this many holds the GIL for about half a millisecond."""
 
@@ -23,27 +20,29 @@ _encoder = msgspec.json.Encoder(enc_hook=np.ndarray.tolist)
 
 
 def check_outline(body: bytes, limits: Limits) -> None:
-    """Refuse JSON that nests too deeply or holds too many values, before a parser spends memory on it."""
+    """Refuse JSON that nests too deeply or holds too many values, before a parser spends memory on it.
+
+    Values are counted as commas and opening brackets.
+    """
     if len(body) <= min(limits.max_values, 16_384) and sum(map(body.count, b"[{")) <= limits.max_nesting:
         return
     if b"\\" in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    # Taking out two neighbouring quotes leaves every other mark inside or outside a string as it was.
-    marks = np.frombuffer(body.translate(None, _NOT_MARKS).replace(b'""', b""), np.uint8)
     depth = n_values = n_quotes = 0
-    for start in range(0, len(marks), _MARKS_PER_BLOCK):
-        block = marks[start : start + _MARKS_PER_BLOCK]
-        is_quote = block == ord('"')
-        if n_quotes % 2 or is_quote.any():
-            quotes = n_quotes + np.cumsum(is_quote)
-            block, n_quotes = block[(quotes % 2 == 0) & ~is_quote], int(quotes[-1])
-        steps = _DEPTH_STEPS[block[block != ord(",")]]
-        if depth + np.cumsum(steps).max(initial=0) > limits.max_nesting:
+    for start in range(0, len(body), _BLOCK_BYTES):
+        block = np.frombuffer(body, np.uint8)[start : start + _BLOCK_BYTES]
+        folded = block | 0x20  # [ and ] become { and }
+        brackets = np.flatnonzero((folded == ord("{")) | (folded == ord("}")))
+        quotes = np.flatnonzero(block == ord('"'))
+        outside_text = (n_quotes + np.searchsorted(quotes, brackets)) % 2 == 0
+        opens = folded[brackets[outside_text]] == ord("{")
+        depths = depth + np.cumsum(np.where(opens, 1, -1))
+        if depths.max(initial=0) > limits.max_nesting:
             raise TooDeepError(
                 f"the JSON nests more than {limits.max_nesting} levels deep (--max-nesting); flatten it"
             )
-        depth += int(steps.sum())
-        n_values += len(block) - int(np.count_nonzero(steps < 0))  # one follows each comma and opening
+        depth, n_quotes = int(depths[-1]) if len(depths) else depth, n_quotes + len(quotes)
+        n_values += int(np.count_nonzero(opens) + np.count_nonzero(block == ord(",")))
         check_values(n_values, limits)
 
 

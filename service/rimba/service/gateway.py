@@ -3,80 +3,39 @@
 Rows go from here straight to the core, since FastAPI's routing costs more than scoring one does.
 """
 
+import asyncio
 import functools
 import itertools
 import logging
 import re
 import secrets
-import time
 from email.message import Message as MimeHeaders
 from urllib.parse import parse_qs
 
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rimba.service import documents
 from rimba.service.access import Key
 from rimba.service.bodies import Bodies
 from rimba.service.catalog import Catalog
-from rimba.service.connection import reply_at_once
 from rimba.service.core import Core, Response
+from rimba.service.exchange import Exchange
 from rimba.service.logs import log
 from rimba.service.monitoring.monitor import Monitor
 from rimba.service.protocols.messages import Protocol, Request
 from rimba.service.refusals import MalformedError, NotReadyError, WrongMethodError, refusal_for
-from rimba.service.routing import HEALTH, Route, route_of
-from rimba.service.settings import MEGABYTE, Settings
+from rimba.service.routing import HEALTH
+from rimba.service.settings import Settings
 
 _REQUEST_ID = re.compile(rb"[ -~]{1,200}")
 _CLIENT_LEFT = 499
 """nginx's status for it. It is counted and never sent."""
-_JSON = (b"content-type", b"application/json")
 _ERROR_HEADERS = {
     401: [(b"www-authenticate", b'Basic realm="Rimba: any user, and the API key as the password"')],
     408: [(b"connection", b"close")],
     503: [(b"retry-after", b"1")],
 }
-
-
-class _Exchange:
-    """One request and its reply."""
-
-    __slots__ = ("headers", "id", "receive", "route", "scope", "send", "status")
-
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope, self.receive, self.send = scope, receive, send
-        self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.route: Route = route_of(scope["path"])
-        self.id = self.headers.get(b"x-request-id", b"")
-        self.status = 0
-
-    async def reply(self, status: int, response: Response, extra: list[tuple[bytes, bytes]]) -> None:
-        self.status, pieces = status, response.json
-        if status == 200 and len(pieces) == 1 and response.tensors is None:
-            head = b"content-type: application/json\r\nx-request-id: %s\r\n" % self.id
-            if reply_at_once(self.send, head, pieces[0]):
-                return
-        n_bytes = sum(map(len, pieces))
-        headers = [_JSON, (b"x-request-id", self.id), *extra]
-        if response.tensors is not None:
-            headers[0] = (b"content-type", b"application/octet-stream")
-            headers.append((b"inference-header-content-length", b"%d" % n_bytes))
-            pieces = pieces + response.tensors
-            n_bytes += sum(map(len, response.tensors))
-        headers.append((b"content-length", b"%d" % n_bytes))
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        if n_bytes > MEGABYTE:
-            for piece in pieces:  # each waits for a slow reader
-                await self.send({"type": "http.response.body", "body": piece, "more_body": True})
-            pieces = []
-        await self.send({"type": "http.response.body", "body": b"".join(pieces)})
-
-    async def send_with_id(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self.status = message["status"]
-            message["headers"] = [*message["headers"], (b"x-request-id", self.id)]
-        await self.send(message)
 
 
 class Gateway:
@@ -90,8 +49,7 @@ class Gateway:
         self._id_prefix, self._numbers = secrets.token_hex(6).encode(), itertools.count(1)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
-        exchange = _Exchange(scope, receive, send)
+        exchange = Exchange(scope, receive, send)
         if not (exchange.id and _REQUEST_ID.fullmatch(exchange.id)):
             exchange.id = b"%s-%d" % (self._id_prefix, next(self._numbers))
         route = exchange.route
@@ -104,18 +62,17 @@ class Gateway:
             else:
                 await self._app(scope, receive, exchange.send_with_id)
             if self._log_requests:
-                log(logging.INFO, "request", "answered", **self._describe(exchange, started))
+                log(logging.INFO, "request", "answered", **self._describe(exchange))
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:  # the deadline for stopping has passed
+            await self._refuse(exchange, NotReadyError("the server stopped before it could answer; retry"))
         except Exception as error:
-            await self._refuse(exchange, error, started)
+            await self._refuse(exchange, error)
         finally:
-            seconds = time.perf_counter() - started
-            self._monitor.end(
-                self._model_label(exchange), route.label, exchange.status or _CLIENT_LEFT, seconds
-            )
+            self._count(exchange, exchange.status or _CLIENT_LEFT)
 
-    async def _score(self, exchange: _Exchange, protocol: Protocol) -> None:
+    async def _score(self, exchange: Exchange, protocol: Protocol) -> None:
         scope, headers = exchange.scope, exchange.headers
         if scope["method"] != "POST":
             raise WrongMethodError("this route takes POST, with the rows in the body", "POST")
@@ -128,7 +85,9 @@ class Gateway:
             length = headers.get(b"inference-header-content-length")
             header_length = None if length is None else length.decode("latin-1")
             request = Request(body, media_type, charset, header_length, scope["query_string"])
-            await exchange.reply(200, await self._core.respond(protocol, served, request), [])
+            response = await self._core.respond(protocol, served, request)
+            self._count(exchange, 200)
+            await exchange.reply(200, response, [])
         finally:
             self._bodies.release(len(body))
 
@@ -142,13 +101,14 @@ class Gateway:
             raise MalformedError("several models are served; name one, as in /v1/models/NAME/invocations")
         return names[0]
 
-    async def _refuse(self, exchange: _Exchange, error: Exception, started: float) -> None:
+    async def _refuse(self, exchange: Exchange, error: Exception) -> None:
         status, reason, body = refusal_for(error, exchange.scope["path"])
         has_replied, exchange.status = exchange.status != 0, status
         self._monitor.refusal(reason)
+        self._count(exchange, status)
         # An error's message may quote a value, so the log names only the reason and the features.
         features = sorted({detail["feature"] for detail in body.get("details", ())} - {None})
-        fields = self._describe(exchange, started) | ({"features": features} if features else {})
+        fields = self._describe(exchange) | ({"features": features} if features else {})
         level = logging.ERROR if status == 500 else logging.WARNING
         log(level, "refused", f"refused: {reason}", error if status == 500 else None, reason=reason, **fields)
         if not has_replied:
@@ -159,18 +119,24 @@ class Gateway:
                 headers = [*headers, (b"connection", b"close")]
             await exchange.reply(status, Response([documents.encode(body)]), headers)
 
-    def _model_label(self, exchange: _Exchange) -> str:
+    def _count(self, exchange: Exchange, status: int) -> None:
+        """Once, and before the reply where possible, so that a scrape which follows it is exact."""
+        if not exchange.counted:
+            exchange.counted = True
+            self._monitor.end(self._model_label(exchange), exchange.route.label, status, exchange.seconds())
+
+    def _model_label(self, exchange: Exchange) -> str:
         name = exchange.route.name
         return name if name is not None and name in self._catalog.listing else ""
 
-    def _describe(self, exchange: _Exchange, started: float) -> dict[str, object]:
+    def _describe(self, exchange: Exchange) -> dict[str, object]:
         return {
             "request_id": exchange.id.decode(),
             "method": exchange.scope["method"],
             "route": exchange.route.label,
             "model": self._model_label(exchange) or None,
             "status": exchange.status,
-            "seconds": round(time.perf_counter() - started, 6),
+            "seconds": round(exchange.seconds(), 6),
         }
 
 

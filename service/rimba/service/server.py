@@ -71,6 +71,7 @@ class Server(uvicorn.Server):
         with contextlib.suppress(OSError):
             supervisor.send(b"!")
         await self.serve([listener])
+        await asyncio.sleep(0.02)  # requests cancelled at the deadline send their 503
         for task in tasks:
             task.cancel()
         self._core.close()

@@ -1,6 +1,8 @@
 """A worker process, as the supervisor starts it: `python -m rimba.service.worker LISTENER METRICS_FOLDER`."""
 
+import contextlib
 import os
+import resource
 import signal
 import socket
 import sys
@@ -17,6 +19,8 @@ def _main() -> None:
     from rimba.service.settings import Settings
 
     start_logging()
+    with contextlib.suppress(ValueError, OSError):  # the usual 1,024 open files are too few connections
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     listener, supervisor = socket.socket(fileno=int(sys.argv[1])), socket.socket(fileno=os.dup(0))
     server = Server(Settings.from_json(sys.stdin.buffer.readline()), Path(sys.argv[2]))
     uvloop.new_event_loop().run_until_complete(server.work(listener, supervisor))
