@@ -17,10 +17,14 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
+from rimba.runtime.arrays import Array
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 U: Any = np.uint64
 """Makes an index unsigned, which spares the test for a negative one."""
+S = cast(Callable[[Any], int], np.int64)
+"""Makes a number a signed integer. Numba's `int` keeps an unsigned one, and mixing the two gives a float."""
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _OUR_IMPORT = re.compile(rb"^from (rimba[\w.]+) import", re.MULTILINE)
@@ -44,6 +48,13 @@ def inner_kernel(function: Function) -> Function:
 def inline_kernel(function: Function) -> Function:
     """An inner kernel that is compiled into each caller, where constant arguments fold away."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Numba compiles anew for a read-only array, so inputs are always given as one."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

@@ -75,7 +75,7 @@ class Encoder:
         if named is not None:
             if problems := self.absent(named):
                 raise SchemaError(problems)
-            return self._encode_columns([cells_of(named[name]) for name in self.names], strict)
+            return self.encode_cells([cells_of(named[name]) for name in self.names], strict=strict)
         if isinstance(table, list | tuple):
             return self.encode_rows(table, strict=strict)
         array = np.asarray(table)
@@ -83,7 +83,7 @@ class Encoder:
             raise SchemaError([Problem(None, None, self._wrong_width(f"an array of shape {array.shape}"))])
         if self._numeric_only and array.dtype.kind in "biuf" and not np.isinf(array).any():
             return Encoded(np.ascontiguousarray(array, dtype=np.float64), {}, [])
-        return self._encode_columns([cells_of(column) for column in array.T], strict)
+        return self.encode_cells([cells_of(column) for column in array.T], strict=strict)
 
     def encode_rows(self, rows: Sequence[Any], *, strict: bool = True) -> Encoded:
         """Encode rows, each a mapping by feature name or a sequence in the features' order."""
@@ -151,7 +151,8 @@ class Encoder:
         order = ", ".join(self.names[:8]) + (", …" if len(self.names) > 8 else "")
         return f"expected rows of {len(self.names)} features ({order}), got {found}"
 
-    def _encode_columns(self, columns: list[Cells], strict: bool) -> Encoded:
+    def encode_cells(self, columns: list[Cells], *, strict: bool = True) -> Encoded:
+        """Encode one column for each feature, in order."""
         n_rows = n_cells(columns[0])
         if any(n_cells(cells) != n_rows for cells in columns):
             raise RimbaError("the features' columns differ in length; give each one value a row")

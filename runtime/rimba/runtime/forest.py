@@ -106,6 +106,14 @@ class Forest:
             yield splits
             reached = (child[splits].astype(np.int64)[:, None] + (0, 1)).ravel()
 
+    def parents(self) -> Array:
+        """Each node's parent. A root is its own."""
+        parent = np.arange(len(self.nodes))
+        splits = np.flatnonzero(self.nodes["kind"] != LEAF)
+        left = self.nodes["child"][splits]
+        parent[left] = parent[left + 1] = splits
+        return parent
+
     def node_statistics(self) -> tuple[Floats, Floats]:
         """Each node's training weight, [n_nodes], and its leaves' weighted mean value, [n_nodes, width]."""
         leaf = self.nodes["kind"] == LEAF

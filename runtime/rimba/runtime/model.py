@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.artefact import MAX_BYTES, read_artefact
 from rimba.runtime.encoding import Encoder
 from rimba.runtime.errors import ArtefactError, NotFoundError, RimbaError
-from rimba.runtime.folder import MODEL_FILE, model_names, version_at, versions_of
+from rimba.runtime.folder import MODEL_FILE, Version, model_names, version_at, versions_of
 from rimba.runtime.forest import Forest, Scores
 from rimba.runtime.graph import INPUT, LEAVES, leaves_model, output_names
 from rimba.runtime.threads import available_cpus, blocks, in_threads
@@ -115,23 +116,31 @@ def load(model: str | os.PathLike[str]) -> Model:
         names = model_names(path)
         remedy = f"name one, such as {path / names[0]}" if names else "run `rimba train` first"
         raise NotFoundError(f"{path} is not a model's folder; {remedy}")
-    failures = []
-    for version in versions:
-        if not version.held:
-            try:
-                live = load_file(version.file)
-            except ArtefactError as error:
-                failures.append(error)
-                continue
-            for failure in failures:
-                _log.warning("%s. Using version %d instead.", failure, version.number)
-            return live
+    failures: list[ArtefactError] = []
+    if live := find_live(versions, failures):
+        for failure in failures:
+            _log.warning("%s. Using version %d instead.", failure, live[0].number)
+        return live[1]
     if failures:
         raise failures[0]
     raise NotFoundError(
         f"every version of {path} is held; give one, such as {versions[0].folder}, "
         f"or run `rimba promote {path}`"
     )
+
+
+def find_live(
+    versions: Iterable[Version], failures: list[ArtefactError] | None = None
+) -> tuple[Version, Model] | None:
+    """The first of some versions that isn't held and loads. The errors of those before it join `failures`."""
+    for version in versions:
+        try:
+            if not version.held:
+                return version, load_file(version.file)
+        except ArtefactError as error:
+            if failures is not None:
+                failures.append(error)
+    return None
 
 
 def load_file(path: Path) -> Model:

@@ -11,12 +11,12 @@ import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Decision
-from rimba.runtime.compiler import U, inline_kernel, kernel
+from rimba.runtime.compiler import S, U, frozen, inline_kernel, kernel
 from rimba.runtime.forest import LEAF, SET, Forest, Scores, to_scores
 from rimba.runtime.threads import blocks, in_threads
 
 _BLOCK_BYTES = 1 << 19
-_ALL_ROWS = np.empty((0, 0), np.uint8)
+ALL_ROWS = np.empty((0, 0), np.uint8)
 _NO_LEAVES = np.empty((0, 0), np.uint32)
 
 
@@ -32,7 +32,7 @@ def score(forest: Forest, matrix: Array, decision: Decision, *, n_threads: int =
 def leaves(forest: Forest, matrix: Array, *, n_threads: int = 1) -> Array:
     """The node that each encoded row reaches in each tree: [n_rows, n_trees]."""
     found = np.empty((len(matrix), forest.n_trees), np.uint32)
-    _walk_blocks(forest, matrix, range(forest.n_trees), _ALL_ROWS, None, None, found, 1.0, n_threads)
+    _walk_blocks(forest, matrix, range(forest.n_trees), ALL_ROWS, None, None, found, 1.0, n_threads)
     return found
 
 
@@ -42,7 +42,7 @@ def add_trees(
     trees: range,
     sums: Floats,
     *,
-    chosen: Array = _ALL_ROWS,
+    chosen: Array = ALL_ROWS,
     moments: Floats | None = None,
     unit: float = 1.0,
     n_threads: int = 1,
@@ -72,19 +72,25 @@ def _walk_blocks(
     tree_bytes = forest.nodes.nbytes // forest.n_trees
     size = max(256, min(max(_BLOCK_BYTES, 2 * tree_bytes), 64 << 20) // (8 * forest.n_columns))
     size = min(size, max(256, -(-len(matrix) // n_threads)))
-    model = (forest.nodes, forest.values, forest.set_masks, forest.members, forest.set_bounds, forest.offset)
+    arrays = (forest.nodes, forest.values, forest.set_masks, forest.members, forest.set_bounds, forest.bounds)
+    nodes, values, masks, members, set_bounds, bounds = map(frozen, arrays)
     absent = np.empty((0, 0))
 
     def walk(rows: slice) -> None:
-        block = np.require(matrix[rows], np.float64, ["C", "A", "W"])
+        block = frozen(np.require(matrix[rows], np.float64, ["C", "A"]))
         _walk(
-            *model,
-            forest.bounds,
+            nodes,
+            values,
+            masks,
+            members,
+            set_bounds,
+            forest.offset,
+            bounds,
             trees.start,
             trees.stop,
             block,
             rows.start,
-            chosen,
+            frozen(chosen),
             absent if sums is None else sums[rows],
             absent if moments is None else moments[rows],
             scale,
@@ -130,8 +136,8 @@ def _descend(
             if has_sets:
                 is_set = node.kind == SET
                 small = is_set & (x >= 0) & (x < 64)
-                number = U(np.int64(node.threshold if is_set else 0.0))
-                bit = (masks[number] >> U(np.int64(x if small else 0.0))) & U(1)
+                number = U(S(node.threshold if is_set else 0.0))
+                bit = (masks[number] >> U(S(x if small else 0.0))) & U(1)
                 goes_left = (goes_left & (not is_set)) | (small & (bit != 0))
                 if is_set & (x >= 64):
                     goes_left = _is_member(members, set_bounds[number], set_bounds[number + U(1)], x)
@@ -170,9 +176,7 @@ def _walk(
         for row in range(len(block)):
             selected[U(n_rows)] = row
             place = U(first_row + row)
-            n_rows += (
-                (np.int64(chosen[U(tree), place >> U(3)]) >> np.int64(place & U(7))) & 1 if len(chosen) else 1
-            )
+            n_rows += (S(chosen[U(tree), place >> U(3)]) >> S(place & U(7))) & 1 if len(chosen) else 1
         root = bounds[tree]
         for i in range(n_rows):
             rows[U(i)] = selected[U(i)]

@@ -1,0 +1,146 @@
+"""The training rows, with each value coded once as 16 bits that keep its column's order.
+
+Code 0 is a missing value, and a category keeps its own code. A numeric column gets knots: all its
+distinct values if they are few, else quantiles that crowd toward the tails, where a step may have few
+rows beyond it. A LOOSE column has values between its knots. Their codes are interpolated and odd,
+and only an odd code can stand for several values; the search then looks at the values themselves.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rimba.runtime.arrays import Array, Floats
+from rimba.runtime.compiler import U, frozen, inline_kernel, kernel
+from rimba.runtime.threads import blocks, in_threads
+
+LOOSE, HAS_MISSING, CATEGORICAL = 1, 2, 4
+"""A column's traits, as bits. `code & traits & LOOSE` tells whether a code may hide several values."""
+
+MAX_CODE = 65_535
+_MAX_DENSE = 32
+"""Up to this many distinct values get consecutive codes, so that every histogram has a bin for each."""
+_MAX_KNOTS = 1_024
+_QUANTILES = np.sin(np.linspace(0, np.pi / 2, 256)) ** 2
+_COLUMNS_AT_ONCE = 16
+_BYTES_AT_ONCE = 32 << 20
+
+
+class Dataset(NamedTuple):
+    """What the kernels know of the rows. The matrices are flat and row-major."""
+
+    codes: Array
+    traits: Array
+    singles: Array
+    """The values, if they are float32; else empty."""
+    doubles: Floats
+    """The values, if they are float64; else empty."""
+    targets: Floats
+    """Values, or indices of classes."""
+    weights: Floats
+    """Empty if all are 1."""
+    n_classes: int
+    """0 for a regression."""
+    unit: float
+    """A regression's gains are in this unit squared, so that they stay within a float's range."""
+
+    def sealed(self) -> "Dataset":
+        """With read-only arrays, so that kernels see one type however the arrays were made."""
+        fields: list[Any] = [frozen(field) if isinstance(field, np.ndarray) else field for field in self]
+        return Dataset(*fields)
+
+
+def code_dataset(
+    matrix: Array, categorical: Array, targets: Array, weights: Floats | None, n_classes: int, n_threads: int
+) -> Dataset:
+    """`matrix` is row-major float32 or float64, and is not copied. `categorical` marks its columns."""
+    codes = np.empty(matrix.shape, np.uint16)
+    traits = np.empty(matrix.shape[1], np.uint8)
+
+    def code(span: slice) -> None:
+        columns = np.empty((span.stop - span.start, len(matrix)), matrix.dtype)
+        coded = np.empty(columns.shape, np.uint16)
+        runs = blocks(len(matrix), 2_048)  # transposed in runs that fit the cache
+        for rows in runs:
+            columns[:, rows] = matrix[rows, span].T
+        for i, column in enumerate(range(span.start, span.stop)):
+            traits[column] = _code_column(columns[i], coded[i], bool(categorical[column]))
+        for rows in runs:
+            codes[rows, span] = coded[:, rows].T
+
+    width = min(_COLUMNS_AT_ONCE, _BYTES_AT_ONCE // matrix[:, 0].nbytes, matrix.shape[1] // n_threads)
+    for _ in in_threads(code, blocks(matrix.shape[1], max(width, 1)), n_threads if matrix.size > 1e5 else 1):
+        pass
+    flat, is_single = matrix.reshape(-1), matrix.dtype == np.float32
+    return Dataset(
+        codes.reshape(-1),
+        traits,
+        flat if is_single else np.empty(0, np.float32),
+        np.empty(0) if is_single else flat,
+        np.ascontiguousarray(targets, np.float64),
+        np.empty(0) if weights is None else weights,
+        n_classes,
+        1.0 if n_classes else unit_of(targets),
+    ).sealed()
+
+
+def unit_of(targets: Floats) -> float:
+    """A power of two near the targets' range."""
+    return float(np.ldexp(1.0, max(int(np.frexp(np.ptp(targets))[1]), -1_000)))
+
+
+@inline_kernel
+def value_at(data: Dataset, row: int, column: int) -> float:
+    place = U(row) * U(len(data.traits)) + U(column)
+    value: float = data.doubles[place] if len(data.doubles) else data.singles[place]
+    return value
+
+
+def _code_column(values: Array, out: Array, is_categorical: bool) -> int:
+    """Fill `out` with one column's codes, and return its traits."""
+    if is_categorical:
+        out[:] = np.nan_to_num(values)
+        return CATEGORICAL
+    ordered = np.sort(values)
+    ordered = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
+    if not len(ordered):
+        out[:] = 0
+        return 0
+    is_first = np.append(True, ordered[1:] != ordered[:-1])
+    is_loose = np.count_nonzero(is_first) > _MAX_KNOTS
+    knots = (
+        np.unique(ordered[(_QUANTILES * (len(ordered) - 1)).astype(int)]) if is_loose else ordered[is_first]
+    )
+    places = np.arange(1, len(knots) + 1)
+    if is_loose or len(knots) > _MAX_DENSE:
+        # Half the room is shared equally and half by rows, so a frequent value has a bin to itself.
+        below = (np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")) / (
+            2 * len(ordered)
+        )
+        share = np.arcsin(np.sqrt(below)) / np.pi + places / (2 * len(knots))
+        places = 2 * (share * (MAX_CODE // 2)).astype(int) + 2
+    _interpolate(
+        values.astype(np.float64, copy=False), knots.astype(np.float64), places, out, np.empty(256, U)
+    )
+    return LOOSE * int(is_loose) | HAS_MISSING * (len(ordered) < len(values))
+
+
+@kernel
+def _interpolate(values: Floats, knots: Floats, places: Array, out: Array, found: Array) -> None:
+    for start in range(0, len(values), len(found)):
+        run = values[start : start + len(found)]
+        for i in range(len(run)):
+            found[i] = 0
+        # One binary search for each value of the run, all a step at a time and without branches.
+        size = len(knots)
+        while size > 1:
+            half = U(size >> 1)
+            for i in range(len(run)):
+                found[i] += half if knots[found[i] + half] <= run[i] else U(0)
+            size -= size >> 1
+        for i in range(len(run)):
+            low, high = found[i], min(found[i] + U(1), U(len(knots) - 1))
+            share = (run[i] / 2 - knots[low] / 2) / (knots[high] / 2 - knots[low] / 2)
+            between = int((share if share < 1 else 1.0) * (places[high] - places[low] - 1)) | 1
+            code = places[low] + (between if run[i] > knots[low] else 0)
+            out[U(start + i)] = code if run[i] == run[i] else 0

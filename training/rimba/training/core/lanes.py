@@ -1,0 +1,189 @@
+"""A vector of eight numbers for kernels. The split search puts one feature in each lane.
+
+Lanes take `+ - * /`, `& |` and comparisons, with each other or with a scalar, which is repeated.
+LLVM turns them into whatever vector instructions the machine has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+N_LANES = 8
+Lanes: TypeAlias = Any
+
+
+class _LanesType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: _LanesType) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), N_LANES))
+
+
+_FLOATS, _INTS, _MASK = _LanesType(types.float64), _LanesType(types.int32), _LanesType(types.boolean)
+
+
+class _Emitter:
+    """Writes the instructions of one call."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.context, self.builder, self.arguments = context, builder, arguments
+        self.types, self.result = signature.args, signature.return_type
+
+    def lanes(self, position: int, kind: _LanesType) -> Any:
+        """An argument as lanes: a scalar is repeated."""
+        if isinstance(self.types[position], _LanesType):
+            return self.arguments[position]
+        scalar = self.context.cast(self.builder, self.arguments[position], self.types[position], kind.dtype)
+        return self.pack([scalar] * N_LANES)
+
+    def pack(self, scalars: list[Any]) -> Any:
+        vector = ir.VectorType(scalars[0].type, N_LANES)(ir.Undefined)
+        for lane, scalar in enumerate(scalars):
+            vector = self.builder.insert_element(vector, scalar, ir.IntType(32)(lane))
+        return vector
+
+    def address(self) -> Any:
+        """Of the element that the first two arguments, a flat array and an index, name."""
+        array = self.context.make_array(self.types[0])(self.context, self.builder, self.arguments[0])
+        index = self.context.cast(self.builder, self.arguments[1], self.types[1], types.intp)
+        return self.builder.gep(array.data, [index])
+
+    def compare(self, symbol: str) -> Any:
+        kind = _common(*self.types)
+        compare = self.builder.fcmp_ordered if kind == _FLOATS else self.builder.icmp_signed
+        return compare(symbol, self.lanes(0, kind), self.lanes(1, kind))
+
+
+def _common(*kinds: Any) -> Any:
+    """The one type of lanes among some arguments, if there is one."""
+    found = {kind for kind in kinds if isinstance(kind, _LanesType)}
+    return found.pop() if len(found) == 1 else None
+
+
+def _define(
+    function: Any, typer: Callable[..., Any], emit: Callable[[_Emitter], Any], *patterns: Any
+) -> None:
+    type_callable(function)(lambda context: typer)
+    for pattern in patterns or [(types.VarArg(types.Any),)]:
+        lower_builtin(function, *pattern)(lambda *call: emit(_Emitter(*call)))
+
+
+def _primitive(typer: Callable[..., Any]) -> Callable[[Callable[[_Emitter], Any]], Callable[..., Lanes]]:
+    """Make a function that kernels can call, from its result's type and its instructions."""
+
+    def define(emit: Callable[[_Emitter], Any]) -> Callable[..., Lanes]:
+        _define(emit, typer, emit)
+        return emit
+
+    return define
+
+
+@_primitive(lambda array, index: _LanesType(array.dtype))
+def load(call: _Emitter) -> Any:
+    """`load(array, index)`: eight neighbours of a flat array."""
+    pointer = call.context.get_value_type(call.result).as_pointer()
+    return call.builder.load(call.builder.bitcast(call.address(), pointer), align=4)
+
+
+@_primitive(lambda array, index, value: types.none)
+def store(call: _Emitter) -> Any:
+    """`store(array, index, lanes or scalar)`."""
+    value = call.lanes(2, _LanesType(call.types[0].dtype))
+    call.builder.store(value, call.builder.bitcast(call.address(), value.type.as_pointer()), align=4)
+    return call.context.get_dummy_value()
+
+
+@_primitive(lambda array, index, offsets: _INTS)
+def gather(call: _Emitter) -> Any:
+    """`gather(array, index, offsets)`: `array[index + offset]` for each lane, from unsigned 16-bit codes."""
+    builder, start = call.builder, call.address()
+    offsets = [builder.extract_element(call.arguments[2], ir.IntType(32)(lane)) for lane in range(N_LANES)]
+    codes = call.pack([builder.load(builder.gep(start, [offset])) for offset in offsets])
+    return builder.zext(codes, call.context.get_value_type(_INTS))
+
+
+@_primitive(lambda lanes, lane: lanes.dtype)
+def pick(call: _Emitter) -> Any:
+    """`pick(lanes, lane)`: one lane's number."""
+    return call.builder.extract_element(*call.arguments)
+
+
+@_primitive(lambda value: _FLOATS)
+def floats(call: _Emitter) -> Any:
+    """A scalar, or lanes of int32, as lanes of float64."""
+    value = call.lanes(0, _FLOATS)
+    return (
+        call.builder.sitofp(value, call.context.get_value_type(_FLOATS)) if call.types[0] == _INTS else value
+    )
+
+
+@_primitive(lambda value: _INTS)
+def ints(call: _Emitter) -> Any:
+    """A scalar, or lanes of float64 cut toward zero, as lanes of int32."""
+    value = call.lanes(0, _INTS)
+    return (
+        call.builder.fptosi(value, call.context.get_value_type(_INTS)) if call.types[0] == _FLOATS else value
+    )
+
+
+@_primitive(lambda mask, yes, no: _common(yes, no))
+def where(call: _Emitter) -> Any:
+    """`where(mask, yes, no)`."""
+    return call.builder.select(call.arguments[0], call.lanes(1, call.result), call.lanes(2, call.result))
+
+
+@_primitive(lambda a, b: _common(a, b))
+def least(call: _Emitter) -> Any:
+    """`least(a, b)`, lane by lane."""
+    return call.builder.select(call.compare("<"), call.lanes(0, call.result), call.lanes(1, call.result))
+
+
+@_primitive(lambda a, b: _common(a, b))
+def most(call: _Emitter) -> Any:
+    """`most(a, b)`, lane by lane."""
+    return call.builder.select(call.compare(">"), call.lanes(0, call.result), call.lanes(1, call.result))
+
+
+@_primitive(lambda value: types.UniTuple(_FLOATS, 2))
+def frexp(call: _Emitter) -> Any:
+    """For normal, positive x: (m, e) with x = m × 2^e and √½ ≤ m < √2."""
+    builder, wide = call.builder, ir.VectorType(ir.IntType(64), N_LANES)
+    bits, floating = builder.bitcast(call.arguments[0], wide), call.arguments[0].type
+    root_half, shift = wide([0x3FE6A09E667F3BCD] * N_LANES), wide([52] * N_LANES)
+    exponent = builder.ashr(builder.sub(bits, root_half), shift)
+    mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), floating)
+    return call.context.make_tuple(builder, call.result, [mantissa, builder.sitofp(exponent, floating)])
+
+
+_WITH_LANES = [(_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)]
+
+
+def _define_arithmetic(name: str, instruction: str) -> None:
+    def emit(call: _Emitter) -> Any:
+        prefix = "f" if call.result == _FLOATS else ""
+        return getattr(call.builder, prefix + instruction)(
+            call.lanes(0, call.result), call.lanes(1, call.result)
+        )
+
+    for function in (getattr(operator, name), getattr(operator, f"i{name.rstrip('_')}")):
+        _define(function, lambda a, b: _common(a, b), emit, *_WITH_LANES)
+
+
+def _define_comparison(name: str, symbol: str) -> None:
+    function = getattr(operator, name)
+    _define(function, lambda a, b: _common(a, b) and _MASK, lambda call: call.compare(symbol), *_WITH_LANES)
+
+
+for _name in ("add", "sub", "mul", "truediv", "and_", "or_"):
+    _define_arithmetic(_name, _name.removeprefix("true"))
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+    _define_comparison(_name, _symbol)

@@ -1,0 +1,187 @@
+"""Keys for the lanes whose codes won't do: categories, and numbers that need their exact order.
+
+Each function replaces one lane of `scratch.bins` with keys from 1 up, and returns the highest.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from rimba.runtime.arrays import Array, Floats
+from rimba.runtime.compiler import S, U, inline_kernel, inner_kernel
+from rimba.training.core.coding import LOOSE, MAX_CODE, Dataset, value_at
+from rimba.training.core.lanes import N_LANES
+from rimba.training.core.sampling import below
+from rimba.training.core.workspace import Rules, Scratch, Summary, weight_of
+
+_WEIGHT, _SUM, _KEY = 0, 1, 2
+_FEW_LEVELS = 32
+"""Up to this many categories at a node are put in their exact order, in a forest too."""
+_FREE_LEVELS = 4
+"""A choice among this many categories flatters its gain no more than a choice of threshold does."""
+_LEAST_TRUST = 1e-6
+
+
+@inner_kernel
+def sort_by(values: Any, order: Array, start: int, stop: int) -> None:
+    """Sort `order[start:stop]` by their entries of `values`: Shell's method, which is quick on few."""
+    gap = 1
+    while 9 * gap < stop - start:
+        gap = 3 * gap + 1
+    while gap:
+        for i in range(start + gap, stop):
+            moving, place = order[U(i)], i
+            while place >= start + gap and values[U(order[U(place - gap)])] > values[U(moving)]:
+                order[U(place)] = order[U(place - gap)]
+                place -= gap
+            order[U(place)] = moving
+        gap //= 3
+
+
+@inner_kernel
+def _rank(values: Floats, n_values: int, indices: Array) -> int:
+    """Replace `indices[0]` with each value's rank among the distinct ones, from 1; return the highest.
+
+    It comes in holding a bucket for each value, from 0 to `n_values` and in the values' order.
+    """
+    buckets, ends, order = indices[0], indices[1], indices[2]
+    for bucket in range(n_values + 2):
+        ends[U(bucket)] = 0
+    for i in range(n_values):
+        ends[U(buckets[U(i)] + 1)] += 1
+    for bucket in range(n_values):
+        ends[U(bucket + 1)] += ends[U(bucket)]
+    for i in range(n_values):
+        bucket = U(buckets[U(i)])
+        order[U(ends[bucket])] = i
+        ends[bucket] += 1
+    start = 0
+    for bucket in range(n_values + 1):
+        stop = S(ends[U(bucket)])
+        if stop - start > 1:
+            sort_by(values, order, start, stop)
+        start = stop
+    rank, last = 0, np.nan
+    for i in range(n_values):
+        value = values[U(order[U(i)])]
+        rank += value != last
+        buckets[U(order[U(i)])], last = rank, value
+    return rank
+
+
+@inline_kernel
+def order_numbers(data: Dataset, scratch: Scratch, samples: Array, column: int, lane: int) -> int:
+    """Rank a lane's values. A missing one keeps key 0."""
+    keys, values, ranks = scratch.bins[lane:], scratch.values, scratch.indices[0]
+    low, loose = scratch.lows[lane], data.traits[U(column)] & LOOSE
+    n_values = 0
+    for i in range(len(samples)):
+        n_values += keys[U(i * N_LANES)] > 0
+    scale = n_values / (scratch.highs[lane] - low + 1)
+    n_values = 0
+    for i in range(len(samples)):
+        code = keys[U(i * N_LANES)]
+        if code:
+            values[U(n_values)] = value_at(data, samples[U(i)].row, column) if loose else code
+            ranks[U(n_values)] = S((code - low) * scale)
+            n_values += 1
+    highest = _rank(values, n_values, scratch.indices)
+    n_values = 0
+    for i in range(len(samples)):
+        if keys[U(i * N_LANES)]:
+            keys[U(i * N_LANES)] = ranks[U(n_values)]
+            n_values += 1
+    return highest
+
+
+@inline_kernel
+def order_categories(
+    data: Dataset, rules: Rules, scratch: Scratch, samples: Array, node: Summary, lane: int
+) -> int:
+    """Order a lane's categories, missing among them, by their mean target, and set the lane's trust.
+
+    The best cut of that order is the best of all subsets for a regression or two classes (Fisher 1958;
+    Breiman et al. 1984). More classes get scores along the first principal component of the categories'
+    class shares (Coppersmith, Hong and Hosking 1999), found by power iteration.
+    """
+    keys, levels, present, scores = scratch.bins[lane:], scratch.levels, scratch.present, scratch.run_scores
+    for run in range(node.n_runs):
+        scores[run] = below(scratch.random, 1 << 20) if node.n_runs > 2 else run
+    n_levels, noise = 0, 0.0
+    for rounds_left in range(0 if node.n_runs <= 2 else 24 if rules.exact else 1, -1, -1):
+        n_levels, noise = _sum_levels(data, scratch, samples, node, keys)
+        if rounds_left:
+            _rescore_classes(data, scratch, samples, node, keys)
+            for k in range(n_levels):
+                levels[U(present[U(k)]), _WEIGHT] = levels[U(present[U(k)]), _SUM] = 0
+
+    # Noise alone would give each category's mean a share of the variance. A forest believes the rest.
+    between = 0.0
+    for k in range(n_levels):
+        level = levels[U(present[U(k)])]
+        between += level[_SUM] * level[_SUM] / level[_WEIGHT]
+    if not rules.exact and n_levels > _FREE_LEVELS:
+        trust = 1 - (n_levels - _FREE_LEVELS) * noise / between
+        scratch.trust[lane] = trust if trust > _LEAST_TRUST else _LEAST_TRUST
+
+    means, ranks = scratch.values, scratch.indices[0]
+    low, high = np.inf, -np.inf
+    for k in range(n_levels):
+        level = levels[U(present[U(k)])]
+        means[U(k)] = level[_SUM] / level[_WEIGHT]
+        low, high = min(low, means[U(k)]), max(high, means[U(k)])
+        level[_WEIGHT] = level[_SUM] = 0
+    if not high > low:  # any order is as good, and an impure node must still split
+        for k in range(n_levels):
+            means[U(k)] = k
+        low, high = 0.0, float(n_levels)
+    highest = n_levels if rules.exact or n_levels <= _FEW_LEVELS else MAX_CODE
+    for k in range(n_levels):
+        ranks[U(k)] = 1 + S((means[U(k)] - low) / (high - low) * (highest - 1))
+    if highest == n_levels:
+        highest = _rank(means, n_levels, scratch.indices)
+    for k in range(n_levels):
+        levels[U(present[U(k)]), _KEY] = ranks[U(k)]
+    for i in range(len(samples)):
+        keys[U(i * N_LANES)] = levels[U(keys[U(i * N_LANES)]), _KEY]
+    return highest
+
+
+@inline_kernel
+def _sum_levels(
+    data: Dataset, scratch: Scratch, samples: Array, node: Summary, keys: Array
+) -> tuple[int, float]:
+    """Sum weights and centred targets by category. Return how many there are, and noise's gain for each."""
+    levels, present, scores = scratch.levels, scratch.present, scratch.run_scores
+    centre = 0.0
+    for run in range(node.n_runs):
+        centre += scores[run] * scratch.run_weights[run] / node.weight
+    n_levels, start, noise, scale = 0, 0, 0.0, 1 / node.spread
+    for run in range(max(node.n_runs, 1)):
+        stop, score = (scratch.run_stops[run], scores[run] - centre) if node.n_runs else (len(samples), 0.0)
+        for i in range(start, stop):
+            sample, code = samples[U(i)], U(keys[U(i * N_LANES)])
+            weight = weight_of(data.weights, sample)
+            weighted = weight * (score if node.n_runs else (sample.target - node.origin - node.shift) * scale)
+            present[U(n_levels)] = code
+            n_levels += levels[code, _WEIGHT] == 0
+            levels[code, _WEIGHT] += weight
+            levels[code, _SUM] += weighted
+            noise += weighted * weighted
+        start = stop
+    return n_levels, noise / node.weight
+
+
+@inline_kernel
+def _rescore_classes(data: Dataset, scratch: Scratch, samples: Array, node: Summary, keys: Array) -> None:
+    """One step of the power iteration: a class scores the sum of its rows' categories' means."""
+    start, largest = 0, 1e-300
+    for run in range(node.n_runs):
+        score = 0.0
+        for i in range(start, scratch.run_stops[run]):
+            level = scratch.levels[U(keys[U(i * N_LANES)])]
+            score += weight_of(data.weights, samples[U(i)]) * level[_SUM] / level[_WEIGHT]
+        scratch.run_scores[run], start = score, scratch.run_stops[run]
+        largest = max(largest, abs(score))
+    for run in range(node.n_runs):
+        scratch.run_scores[run] /= largest
