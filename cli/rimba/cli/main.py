@@ -7,8 +7,11 @@ import sys
 
 import typer
 
+from rimba.cli.inspect import inspect
 from rimba.cli.score import score
 from rimba.cli.serve import serve
+from rimba.cli.train import demo, train
+from rimba.cli.versions import promote, rollback
 from rimba.runtime.errors import RimbaError
 
 app = typer.Typer(
@@ -16,8 +19,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
+app.command()(train)
 app.command()(serve)
 app.command()(score)
+app.command()(inspect)
+app.command()(promote)
+app.command()(rollback)
 
 
 @app.callback()
