@@ -1,0 +1,1 @@
+"""Side-by-side measurements against the targets. docs/benchmarks.md has the method and the figures."""
