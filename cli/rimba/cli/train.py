@@ -41,6 +41,9 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed and data give the same model.")] = 0,
     threads: Annotated[int | None, typer.Option(help="By default, one for each CPU.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="Grow the trees on this Dask cluster's workers.", metavar="ADDRESS")
+    ] = None,
     ignore: Annotated[list[str] | None, _column("Leave a column out. Repeatable.")] = None,
     categorical: Annotated[
         list[str] | None, _column("Take a column's values as categories. Repeatable.")
@@ -159,7 +162,7 @@ def train(
         hold=hold,
         change_schema=change_schema,
     )
-    version = _run(job).version
+    version = _run(job, scheduler).version
     if version is None:
         raise typer.Exit(1)
     serve = ["serve"] if models == Path("models") else ["serve", str(models)]
@@ -193,13 +196,14 @@ def demo(
         supervisor.serve(Settings(models=models, port=port), on_ready=invite)
 
 
-def _run(job: "Job") -> "Outcome":
+def _run(job: "Job", scheduler: str | None = None) -> "Outcome":
     from rimba.cli import summary
     from rimba.cli.stages import Stages
+    from rimba.training.cluster import cluster_runner
     from rimba.training.job import run_job
 
-    with Stages() as stages:
-        outcome = run_job(job, stages.say, stages.advance)
+    with cluster_runner(scheduler) as runner, Stages() as stages:
+        outcome = run_job(job, stages.say, stages.advance, runner)
     card, version = outcome.card, outcome.version
     sections = [
         f"{summary.headline(card)}\n{summary.tuned(card)}".strip(),

@@ -54,10 +54,6 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self._client = client
 
-    @property
-    def n_threads(self) -> int:
-        return int(sum(self._client.nthreads().values()))
-
     def call(self, work: Callable[..., Result], *arguments: object) -> Result:
         """Run a function on one of the workers."""
         result: Result = self._client.submit(_Call(work, arguments), pure=False).result()

@@ -118,9 +118,37 @@ def test_a_stream_settles_its_first_piece_by_its_last():
     assert stream.typed(first)[0].row(0) == (1234, datetime(2024, 1, 2))
 
 
-def test_na_is_missing_in_text_only_as_r_writes_it():
+def test_a_bare_na_among_quoted_text_is_missing():
     assert read_table(b'"a","b"\n"x",NA\n"y","u"\n').frame["b"].to_list() == [None, "u"]
     assert read_table(b'"a","b"\n"x","NA"\n"y","u"\n').frame["b"].to_list() == ["NA", "u"]
+
+
+@pytest.mark.parametrize(
+    ("other", "number", "expected"),
+    [("male", "NA", None), ("male", "", "NA"), ("male", "?", "NA"), ("EU", "NA", "NA"), ("007", "", None)],
+)
+def test_na_among_text_is_missing_where_numbers_have_it_and_it_looks_out_of_place(other, number, expected):
+    table = read_table(f"a,b\n{other},1\nNA,{number}\n".encode())
+    assert table.frame["a"].to_list() == [other, expected]
+    assert bool(table.notices) == (expected is None)
+
+
+@pytest.mark.parametrize(
+    ("categories", "expected"),
+    [(("male", "NA"), ["NA", "None"]), (("male",), [None, "None"]), (("EU", "US"), ["NA", "None"])],
+)
+def test_na_is_scored_as_training_saw_it(categories, expected):
+    assert column(["NA", "None"], features=[Feature("x", "categorical", categories)]) == expected
+
+
+def test_digits_that_parquet_stores_as_text_stay_text(tmp_path):
+    pl.DataFrame({"code": ["12", "7"], "power": ["130", "?"], "y": ["1", "0"]}).write_parquet(tmp_path / "t")
+    assert read_table(tmp_path / "t", target="y").frame.rows() == [("12", 130, "1"), ("7", None, "0")]
+
+
+def test_a_retrain_keeps_the_earlier_names_and_categories():
+    like = [Feature("zip", "categorical", ("N1",)), Feature("age", "numeric"), Feature("gone", "numeric")]
+    assert read_table(b"ZIP,Age\n10001,3\n", like=like).frame.to_dicts() == [{"zip": "10001", "age": 3}]
 
 
 def test_text_ignore_and_target_match_headers_loosely():

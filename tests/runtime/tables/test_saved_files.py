@@ -74,7 +74,7 @@ SAVED = {
     "totals": CLEAN + "Total,1241.75,16,,,\n",
     "words for missing": CLEAN.replace(",,10001", ",?,10001")
     .replace("NA,,", "NA,n/a,")
-    .replace("4,,", "4,NA,"),
+    .replace("4,,", "4,-,"),
     "whole numbers with a point": CLEAN.replace(",3,", ",3.0,"),
     "booleans in capitals": CLEAN.replace("true", "TRUE").replace("false", "False"),
     "byte order mark": CLEAN.encode("utf-8-sig"),

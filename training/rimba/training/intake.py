@@ -45,17 +45,19 @@ class Intake(NamedTuple):
 
 def take_in(source: Source, live: Card | None, say: Callable[[str], None]) -> Intake:
     """With the `live` version's card, a retrain infers the task and the categories that it has."""
+    known = {feature.name: feature for feature in live.features} if live else {}
     table = read_table(
-        source.data, source.options, target=source.target, text=source.categorical, ignore=source.ignore
+        source.data,
+        source.options,
+        target=source.target,
+        text=source.categorical,
+        ignore=source.ignore,
+        like=list(known.values()),
     )
     target = table.column(source.target)
-    known = {feature.name: feature for feature in live.features} if live else {}
-    # A column of codes that happens to hold only numbers this time is read again, as it is written.
+    # Where a format has types, the codes of a categorical feature may be stored as numbers.
     numbers = [column.name for column in table.frame if column.dtype.is_numeric() and column.name != target]
     codes = [name for name in numbers if name in known and known[name].type == "categorical"]
-    if codes and source.data != "-":
-        text = [*source.categorical, *codes]
-        table = read_table(source.data, source.options, target=source.target, text=text, ignore=source.ignore)
     for notice in table.notices:
         say(notice)
     frame, rows = _with_targets(table, target, say)

@@ -109,7 +109,10 @@ class DelimitedReader(TextReader):
     def _parse_regular(self, content: bytes, first_line: int) -> Rows | None:
         if not content or count_lone_returns(content):
             return None
-        content = content if content.endswith(b"\n") else content + b"\n"
+        n_blank = 0
+        if content.endswith((b"\n\n", b"\n\r\n")) or not content.endswith(b"\n"):
+            body = content.rstrip(b"\r\n")
+            content, n_blank = body + b"\n", max(content.count(b"\n", len(body)) - 1, 0)
         codes = np.frombuffer(content, np.uint8)
         is_separator, is_end = codes == ord(self.separator), codes == _NEWLINE
         if b'"' in content:
@@ -135,7 +138,7 @@ class DelimitedReader(TextReader):
             return None
         if self._is_padded:
             frame = frame.select(pl.all().str.strip_chars_start(" "))
-        return Rows(frame, first_line + offsets) if frame.height == len(offsets) else None
+        return Rows(frame, first_line + offsets, n_skipped=n_blank) if frame.height == len(offsets) else None
 
     def _parse_by_row(self, text: str, first_line: int) -> Rows:
         width = len(self.columns)

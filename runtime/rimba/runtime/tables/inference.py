@@ -25,30 +25,35 @@ class Inferred(NamedTuple):
 
 def infer(text: pl.Series, conventions: Conventions, *, is_target: bool = False) -> Inferred:
     """A column of text as numbers, datetimes or booleans, or else as text without its padding."""
-    plain = text.cast(pl.Float64, strict=False)
-    if plain.null_count() == text.null_count() < len(text):
+    is_plain = spellings.read_plain_numbers(text).is_not_null()
+    n_plain = int(is_plain.sum())
+    if n_plain == len(text) - text.null_count() > 0:
         return _numbers(text, conventions, is_target)
-    counts = text.rename("cell").value_counts()
+    counts = text.filter(~is_plain).rename("cell").value_counts()
     counts = counts.filter(~spellings.is_missing(counts["cell"]))
-    cells, n_cells = counts["cell"], int(counts["count"].sum())
-    if not n_cells:
-        return Inferred(as_text(text))
-    if not spellings.read_booleans(cells, spellings.BOOLEAN_WORDS).has_nulls():
+    cells = counts["cell"]
+
+    def count(chosen: pl.Series) -> int:
+        return int(counts["count"].filter(chosen).sum())
+
+    n_cells = n_plain + int(counts["count"].sum())
+    if not n_plain and n_cells and not spellings.read_booleans(cells, spellings.BOOLEAN_WORDS).has_nulls():
         return Inferred(spellings.read_booleans(text, spellings.BOOLEAN_WORDS))
-    if 2 * counts.filter(cells.str.contains(r"\d"))["count"].sum() <= n_cells:
+    if 2 * (n_plain + count(cells.str.contains(r"\d"))) <= n_cells:
         return Inferred(as_text(text))
-    is_number = spellings.read_numbers(cells, lambda: "point", points_may_group=False).is_not_null()
-    n_read, is_date = int(counts.filter(is_number)["count"].sum()), False
-    if 2 * n_read <= n_cells and not is_target:
-        n_read, is_date = int(counts.filter(_is_date(cells))["count"].sum()), True
+    is_date = 2 * count(cells.str.contains(spellings.LIKE_A_DATE)) > n_cells and not is_target
+    n_read = n_plain + count(
+        spellings.read_numbers(cells, lambda: "point", points_may_group=False).is_not_null()
+    )
+    if is_date := is_date and 2 * n_read <= n_cells:
+        dates = _checked(text, conventions.dates(text), is_date=True)
+        n_read = n_cells if dates.problem is None else count(_is_date(cells))
     n_words = n_cells - n_read
     if n_words > max(FEW_WORDS * n_cells, min(2, n_cells // 4)):
         kind = "dates" if is_date else "numbers"
         notice = f"Read {quoted(text.name)} as text: {n_words:,} of its {n_cells:,} values aren't {kind}."
         return Inferred(as_text(text), notice=notice if n_read > n_words else None)
-    if not is_date:
-        return _numbers(text, conventions, is_target)
-    return _checked(text, conventions.dates(text), is_date=True)
+    return dates if is_date else _numbers(text, conventions, is_target)
 
 
 def as_text(text: pl.Series) -> pl.Series:
@@ -76,11 +81,11 @@ def _is_date(cells: pl.Series) -> pl.Series:
 
 
 def _numbers(text: pl.Series, conventions: Conventions, is_target: bool) -> Inferred:
-    if text.str.contains(_LABEL_CODE if is_target else _CODE).any():
-        return Inferred(as_text(text))
     values = conventions.numbers(text).fill_nan(None)
     notice = None
-    if text.str.contains(rf"%|{spellings.CURRENCY}").any():
+    if text.str.contains(rf"%|{spellings.CURRENCY}|{_LABEL_CODE if is_target else _CODE}").any():
+        if text.str.contains(_LABEL_CODE if is_target else _CODE).any():
+            return Inferred(as_text(text))
         signs = text.str.extract(rf"(%|{spellings.CURRENCY})").drop_nulls().unique().sort().to_list()
         if len(signs) > 1:
             return Inferred(

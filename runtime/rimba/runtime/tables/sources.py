@@ -130,7 +130,9 @@ def _parts(name: str, pattern: str, files: dict[str, str]) -> list[Part]:
     steps = PurePosixPath(pattern).parts
     n_fixed = next((i for i, step in enumerate(steps) if glob.has_magic(step)), len(steps))
     within = {path: PurePosixPath(path).parts[n_fixed:] or (PurePosixPath(path).name,) for path in files}
-    if any(steps[-1] == UNFINISHED_MARKER for steps in within.values()):
+    if any(
+        steps[-1] == UNFINISHED_MARKER and not any(map(_is_hidden, steps[:-1])) for steps in within.values()
+    ):
         raise RimbaError(f"{name} holds the parts of a job that didn't finish; run that job again first")
     visible = [path for path in files if not any(map(_is_hidden, within[path]))]
     paths = [path for path in visible if _TABLE_NAME.search(path)] if n_fixed == len(steps) else []

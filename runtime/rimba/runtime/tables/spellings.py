@@ -4,6 +4,7 @@ Each function takes a column of text and gives null for a cell that it can't rea
 ways, such as 1,234 or 01/02/2024, calls `choose`, and is left null if that has no answer.
 """
 
+import re
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -40,9 +41,9 @@ _DATE = (
     r"(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?"
     r"\s?(?<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:(?<zone>[-+][0-9]{2}):?(?<zone_minute>[0-9]{2})?)?)?$"
 )
+LIKE_A_DATE = r"\w[-/. ]+\w+[-/., ]+[0-9]"
 TWO_WAY_DATE = r"^\s*([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?[0-9]{2}(?:[0-9]{2})?(?:$|[\sT,])"
-_ISO_FORMATS = {10: "%Y-%m-%d", 19: "%Y-%m-%d %H:%M:%S", 20: "%Y-%m-%dT%H:%M:%SZ"}
-"""By their length."""
+_ISO_TIME = re.compile(r".{10}([T ])\d\d:\d\d:\d\d(\.\d+)?(Z?)")
 _LAST_SHORT_YEAR = 68
 """POSIX's rule: 68 is 2068, and 69 is 1969."""
 
@@ -63,33 +64,43 @@ def read_booleans(text: pl.Series, words: dict[str, bool]) -> pl.Series:
     )
 
 
+def read_plain_numbers(text: pl.Series) -> pl.Series:
+    """Float64 for the cells that are digits with one decimal mark of either kind, at the most."""
+    values = text.cast(pl.Float64, strict=False)
+    if values.null_count() == text.null_count():
+        return values
+    return text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+
+
 def read_numbers(text: pl.Series, choose: Choose, *, points_may_group: bool) -> pl.Series:
     """Float64, with NaN as it is written. Unless `points_may_group`, 1.234 is a little over one."""
-    values = text.cast(pl.Float64, strict=False)
+    values = read_plain_numbers(text)
     rows = _null_rows(text, values)
-    if points_may_group:
-        rows = pl.concat([rows, (text.str.contains(TWO_WAY_NUMBER) & values.is_not_null()).arg_true()])
-    if len(rows):
+    if len(rows) and len(rows := rows.filter(text.gather(rows).str.contains(r"\d"))):
         values.scatter(rows, _spelled_numbers(text.gather(rows), choose, points_may_group))
+    _read_thousands(text, values, choose, "[.,]" if points_may_group else ",")
     return values
 
 
 def decimal_marks(text: pl.Series) -> set[str]:
     """The decimal marks that a column's cells show beyond doubt."""
-    text = text.filter(~text.str.contains(TWO_WAY_NUMBER) & ~is_missing(text))
-    text = _bare_numbers(text.str.strip_chars())
-    point = text.str.contains(rf"^[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?$|{_COMMA_GROUPS}")
-    comma = text.str.contains(rf"^[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?$|{_POINT_GROUPS}")
-    if 2 * text.str.contains(r"^[-+0-9.,eE]+$").sum() < len(text):  # a column of words shows nothing
+    marked = text.filter(text.str.contains("[.,]"))
+    marked = marked.filter(~marked.str.contains(TWO_WAY_NUMBER))
+    if not len(marked):
         return set()
+    if 2 * text.str.contains(r"^\W*[0-9][\W0-9eE]*$").sum() < (~is_missing(text)).sum():
+        return set()  # a column of words shows nothing
+    marked = _bare_numbers(marked.str.strip_chars())
+    point = marked.str.contains(rf"^[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?$|{_COMMA_GROUPS}")
+    comma = marked.str.contains(rf"^[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?$|{_POINT_GROUPS}")
     return {mark for mark, cells in (("point", point), ("comma", comma)) if cells.any()}
 
 
 def read_dates(text: pl.Series, choose: Choose) -> pl.Series:
     """Datetimes in UTC, to the microsecond."""
-    first = text.drop_nulls().head(1).str.len_bytes().max()
-    layout = _ISO_FORMATS.get(first, "%F")  # type: ignore[arg-type]
-    values = text.str.to_datetime(layout, time_unit="us", strict=False)
+    time = _ISO_TIME.fullmatch(text.drop_nulls().first() or "")  # type: ignore[arg-type]
+    layout = f"%Y-%m-%d{time[1]}%H:%M:%S{'%.f' * bool(time[2])}{time[3]}" if time else "%Y-%m-%d"
+    values = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
     # The parser would take 01-02-03 for a day in the year 1.
     values = values.set(~text.str.contains(r"^[0-9]{4}-").fill_null(False), None)
     if len(rows := _null_rows(text, values)):
@@ -103,6 +114,7 @@ def read_dates(text: pl.Series, choose: Choose) -> pl.Series:
 
 def date_orders(text: pl.Series) -> set[str]:
     """The orders of day and month that a column's cells show beyond doubt."""
+    text = text.filter(text.str.contains(TWO_WAY_DATE))
     a, b = (part.cast(pl.Int8) for part in text.str.extract_groups(TWO_WAY_DATE).struct.unnest())
     orders = (
         ("day-first", a.is_between(13, 31) & (b <= 12)),
@@ -139,16 +151,19 @@ def _spelled_numbers(written: pl.Series, choose: Choose, points_may_group: bool)
         )
         is_grouped = rest.str.contains(f"{_COMMA_GROUPS}|{_POINT_GROUPS}")
         values.scatter(rows.filter(is_grouped), plain.filter(is_grouped).cast(pl.Float64))
-    marks = "[.,]" if points_may_group else ","
-    if len(rows := text.str.contains(rf"^[-+]?[1-9][0-9]{{0,2}}{marks}[0-9]{{3}}$").arg_true()):
-        mark = choose()
-        groups = rows.filter(text.gather(rows).str.contains("." if mark == "comma" else ",", literal=True))
-        thousands = text.gather(groups).str.replace(r"[.,]", "").cast(pl.Float64)
-        values.scatter(groups, thousands if mark else None)
+    _read_thousands(text, values, choose, "[.,]" if points_may_group else ",")
     if len(rows := (written.str.ends_with("%") & values.is_finite()).arg_true()):
         # Through text, so that 12.3% is exactly what 0.123 is.
         values.scatter(rows, (values.gather(rows).cast(pl.String) + "e-2").cast(pl.Float64, strict=False))
     return values
+
+
+def _read_thousands(text: pl.Series, values: pl.Series, choose: Choose, marks: str) -> None:
+    """Correct the `values` of cells such as 1,234, whose mark has been taken for a decimal one."""
+    if len(rows := text.str.contains(rf"^[-+]?[1-9][0-9]{{0,2}}{marks}[0-9]{{3}}$").arg_true()):
+        mark = choose()
+        rows = rows.filter(text.gather(rows).str.contains("." if mark == "comma" else ",", literal=True))
+        values.scatter(rows, text.gather(rows).str.replace(r"[.,]", "").cast(pl.Float64) if mark else None)
 
 
 def _spelled_dates(text: pl.Series, choose: Choose) -> pl.Series:

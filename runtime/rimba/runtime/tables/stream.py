@@ -1,6 +1,7 @@
 """A table of any size, piece by piece, with its features typed by a model's schema."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -15,12 +16,14 @@ from rimba.runtime.tables.conventions import Conventions, describe_unread
 from rimba.runtime.tables.dtypes import common_type, to_type
 from rimba.runtime.tables.formats import open_reader, reporting_damage
 from rimba.runtime.tables.headers import describe_columns, find_column, is_unnamed, match_columns
+from rimba.runtime.tables.markers import markers_in, missing_markers
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import PIECE_BYTES, Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Source, find_parts
 from rimba.runtime.values import BadValueError, to_seconds
 
 _SAMPLE_BYTES = 1 << 18
+_DECIMAL = re.compile(r"-?[0-9.]+")
 
 
 class TableError(SchemaError):
@@ -147,9 +150,6 @@ class TableStream:
                     return False
         return True
 
-    def without_bare_na(self, text: pl.Series) -> pl.Series:
-        return text.replace("NA", None) if (text == "NA").any() and self.is_bare_na_missing else text
-
     def _read(self, feature: Feature, text: pl.Series) -> tuple[pl.Series, list[Problem]]:
         if feature.type == "categorical":
             return self._categories(feature, text), []
@@ -174,10 +174,15 @@ class TableStream:
         if known <= spellings.BOOLEAN_WORDS.keys():
             booleans = spellings.read_booleans(text, spellings.BOOLEAN_ANSWERS).cast(pl.String)
             return booleans.fill_null(text).set(spellings.is_missing(text), None)
-        if all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in known):
+        if any("." in name for name in known) and all(_DECIMAL.fullmatch(name) for name in known):
             text = text.str.replace(r"^\s*(-?[0-9]+),([0-9]{1,2})\s*$", "${1}.${2}")
-            return text.set(spellings.is_missing(text), None)
-        return text if "NA" in feature.categories else self.without_bare_na(text)
+        bare = text.str.strip_chars()
+        # A marker that training never saw as a category is missing, unless it looks like one of them.
+        if markers := {marker for marker in markers_in(bare) if marker.casefold() not in known}:
+            missing = missing_markers(pl.Series(feature.categories, dtype=pl.String))
+            missing |= {"NA"} if self.is_bare_na_missing else set()
+            text = text.set(bare.is_in(markers & missing).fill_null(False), None)
+        return text
 
     def _frames(self) -> Iterator[pl.DataFrame]:
         for file, sources in enumerate(self._sources):

@@ -12,7 +12,8 @@ from rimba.runtime.errors import MAX_PROBLEMS, Problem, RimbaError, quoted
 from rimba.runtime.schema import Feature
 from rimba.runtime.tables.conventions import Conventions
 from rimba.runtime.tables.headers import describe_skipped, find_column, is_unnamed, match_columns
-from rimba.runtime.tables.inference import as_text, infer, is_total
+from rimba.runtime.tables.inference import Inferred, as_text, infer, is_total
+from rimba.runtime.tables.markers import markers_in, missing_markers
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Reader
 from rimba.runtime.tables.sources import Source
@@ -57,60 +58,104 @@ def read_table(
     target: str | None = None,
     text: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    like: Sequence[Feature] = (),
     features: Sequence[Feature] | None = None,
 ) -> Table:
     """Read a file, a folder, a glob, `-` for standard input, or the bytes of a CSV.
 
     Every column's type is inferred, except that those in `text` stay as they are written and those in
-    `ignore` are left out. The `target` is never a datetime, and keeps codes such as 07.
+    `ignore` are left out. The `target` is never a datetime, and keeps codes such as 07. Columns that are
+    among `like`, an earlier model's features, take their names, and categorical ones stay categorical.
 
     With `features`, the frame has those, under their names and of their types, and the target.
     """
     options = options or ReadOptions()
     stream = TableStream(source, options, features or (), [*([target] if target else []), *text, *ignore])
     target = None if target is None else stream.column(target)
-    kept_text, ignored = ({stream.column(name) for name in names} for names in (text, ignore))
     if features is None:
-        columns = [name for name in stream.columns if name not in ignored or name == target]
+        ignored = set(map(stream.column, ignore)) - {target}
         _check_parts(stream)
+        table = _gather(stream, [name for name in stream.columns if name not in ignored])
+        if is_total(table.frame):
+            table.notices.append(
+                f"Left out {table.locate(table.frame.height - 1)}, which is a row of totals."
+            )
+            table.frame = table.frame.head(-1)
+        stream.conventions = Conventions(options, stream.readers, partial(iter, [table.frame]))
+        inferred = table.frame.columns
     else:
-        columns = list(dict.fromkeys([*stream.feature_columns.values(), *([target] if target else [])]))
-    table = _gather(stream, columns)
-    written = table.frame
-    if features is None and is_total(written):
-        table.notices.append(f"Left out {table.locate(written.height - 1)}, which is a row of totals.")
-        written = written.head(-1)
-    if features is None:
-        stream.conventions = Conventions(options, stream.readers, partial(iter, [written]))
-    typed, problems = stream.typed(written)
-    result = typed.get_columns()
-    is_typed = all(reader.is_typed for reader in stream.readers)
-    for column in written:
-        is_target = column.name == target
-        if features is not None and not (is_target and target not in typed.columns):
-            continue
-        if column.dtype == pl.String and column.name in kept_text:
-            column = as_text(stream.without_bare_na(column))
-        elif column.dtype == pl.String:
-            values, problem, notice = infer(
-                stream.without_bare_na(column), stream.conventions, is_target=is_target
+        inferred = [target] if target and target not in stream.feature_columns.values() else []
+        table = _gather(stream, [*stream.feature_columns.values(), *inferred])
+    earlier = match_columns(
+        (feature.name for feature in like), [c for c in inferred if c != target], stream.name
+    )
+    codes = {earlier.get(feature.name) for feature in like if feature.type == "categorical"}
+    kept_text = set(map(stream.column, text))
+
+    typed, problems = stream.typed(table.frame)
+    columns = typed.get_columns()
+    for written in map(table.frame.get_column, inferred):
+        name, column = written.name, written
+        if written.dtype == pl.String:
+            column, problem, notice = _infer(
+                stream, written, name == target, name in kept_text, name in codes
             )
             problems += [problem] if problem else []
             table.notices += [notice] if notice else []
-            # Where a format has types, labels that it gives as text stay text.
-            column = as_text(column) if is_target and is_typed and not values.dtype.is_float() else values
-        if is_unnamed(column.name) and not is_target and column.name not in kept_text:
+        if is_unnamed(name) and name != target and name not in kept_text:
             if column.null_count() == len(column):
                 continue
-            if column.name == stream.columns[0] and column.dtype.is_integer() and column.is_unique().all():
+            if name == stream.columns[0] and column.dtype.is_integer() and column.is_unique().all():
                 table.notices.append("Left out the first column, which has no name and numbers the rows.")
                 continue
-        result.append(column)
+        columns.append(column)
     if problems:
         raise table.error(problems)
-    table.frame = pl.DataFrame(result)
+    columns = _mark_missing(columns, typed.width, table, stream)
+    names = {column: name for name, column in earlier.items()}
+    table.frame = pl.DataFrame([column.alias(names.get(column.name, column.name)) for column in columns])
     table.notices[:0] = stream.notices
     return table
+
+
+def _infer(stream: TableStream, text: pl.Series, is_target: bool, is_text: bool, is_code: bool) -> Inferred:
+    if is_text:
+        return Inferred(as_text(text))
+    inferred = infer(text, stream.conventions, is_target=is_target)
+    dtype = inferred.values.dtype
+    if is_code and dtype != pl.Boolean:
+        return Inferred(as_text(text))
+    # A format with types could have stored numbers, so digits in its text are labels or codes.
+    is_declared = all(reader.is_typed and (is_target or reader.unit == "row") for reader in stream.readers)
+    if is_declared and (dtype.is_integer() or dtype == pl.Boolean) and not markers_in(text):
+        return Inferred(as_text(text))
+    return inferred
+
+
+def _mark_missing(
+    columns: list[pl.Series], n_typed: int, table: Table, stream: TableStream
+) -> list[pl.Series]:
+    """The columns, with a marker such as NA missing among text wherever the table shows that it is."""
+    inferred = columns[n_typed:]
+    found = {column.name: markers_in(column) for column in inferred if column.dtype == pl.String}
+    if not any(found.values()):
+        return columns
+    others = (table.frame[c.name].filter(c.is_null()) for c in inferred if c.dtype != pl.String)
+    used = set().union(*(markers_in(cells) for cells in others if cells.dtype == pl.String))
+    marked = []
+    for column in inferred:
+        markers = found.get(column.name, set())
+        missing = {"NA"} if "NA" in markers and stream.is_bare_na_missing else set()
+        if markers and not column.has_nulls():
+            missing |= markers & missing_markers(column.filter(~column.is_in(markers)).unique(), used)
+        if missing:
+            words = " and ".join(map(quoted, sorted(missing)))
+            table.notices.append(
+                f"Read {words} in {quoted(column.name)} as missing; to keep it, give --categorical."
+            )
+            column = column.set(column.is_in(missing).fill_null(False), None)
+        marked.append(column)
+    return columns[:n_typed] + marked
 
 
 def _check_parts(stream: TableStream) -> None:
