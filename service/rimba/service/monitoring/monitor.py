@@ -5,11 +5,8 @@ import mmap
 import threading
 import time
 from bisect import bisect_left
-from collections import defaultdict, deque
 from contextlib import ExitStack, suppress
 from pathlib import Path
-
-import numpy as np
 
 from rimba.runtime.arrays import Array
 from rimba.runtime.forest import Scores
@@ -26,9 +23,9 @@ DEFAULT_WINDOW_SECONDS = 3600.0
 _log = logging.getLogger("rimba")
 
 _TICK_SECONDS = 0.5
-_WAKE_BYTES = 4 << 20
+_WAKE_BYTES = 2 << 20
 """Rows that weigh this much are binned without waiting for the tick."""
-_MAX_PENDING_BYTES = 256 << 20
+_MAX_WAITING_BYTES = 256 << 20
 """Past this, whoever brings a batch bins what is waiting, so that memory stays bounded."""
 
 
@@ -61,8 +58,6 @@ class Monitor:
 
         self._window_seconds = window_seconds
         self._windows: dict[str, Window] = {}
-        self._pending: deque[tuple[Window, Array, Array]] = deque()
-        self._pending_bytes = 0
         self._cpu_seconds = 0.0
         self._counting = threading.Lock()
         self._wake, self._closed = threading.Event(), False
@@ -107,11 +102,10 @@ class Monitor:
         cells[-1] += seconds
         window = self._windows.get(model.name)
         if window is not None and window.model is model:
-            self._pending.append((window, matrix, scores.predictions))
-            self._pending_bytes += matrix.nbytes
-            if self._pending_bytes > _MAX_PENDING_BYTES + matrix.nbytes:
-                self._count_pending()
-            elif self._pending_bytes > _WAKE_BYTES:
+            n_bytes = window.waiting.add(matrix, scores.predictions)
+            if n_bytes > _MAX_WAITING_BYTES:
+                self._count_waiting()
+            elif n_bytes > _WAKE_BYTES:
                 self._wake.set()
 
     def live(self, name: str, model: Model | None) -> None:
@@ -143,7 +137,7 @@ class Monitor:
         """A scrape of all workers, of `CONTENT_TYPE`. It takes milliseconds, so call it on a thread."""
         from rimba.service.monitoring.scrape import render
 
-        self._count_pending()
+        self._count_waiting()
         self._measure_process()
         return render(read_slots(self._folder), dict(self._windows))
 
@@ -151,28 +145,23 @@ class Monitor:
         self._closed = True
         self._wake.set()
         self._thread.join()
-        self._count_pending()
+        self._count_waiting()
         self._exits.close()
 
     def _tick(self) -> None:
         while not self._closed:
             try:
-                self._count_pending()
+                self._count_waiting()
                 self._measure_process()
             except Exception:
                 _log.exception("Some rows could not be counted for drift.")
             self._wake.wait(_TICK_SECONDS)
             self._wake.clear()
 
-    def _count_pending(self) -> None:
+    def _count_waiting(self) -> None:
         with self._counting:
-            self._pending_bytes = 0
-            batches = defaultdict(list)
-            for _ in range(len(self._pending)):
-                window, matrix, predictions = self._pending.popleft()
-                batches[window].append((matrix, predictions))
-            for window, parts in batches.items():
-                window.add(*(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))))
+            for window in list(self._windows.values()):
+                window.count_waiting()
 
     def _measure_process(self) -> None:
         with self._counting:

@@ -8,9 +8,9 @@ Each worker keeps a file for each model, of int64 rows that hold a stamp and a `
 
 import hashlib
 import mmap
-import time
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import msgspec
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from rimba.runtime.arrays import Array
 from rimba.runtime.drift import DriftMeter
 from rimba.runtime.model import Model
+from rimba.service.monitoring.waiting import WaitingRows
 
 N_SLICES = 12
 
@@ -25,6 +26,7 @@ N_SLICES = 12
 class Window:
     def __init__(self, folder: Path, slot: int, name: str, model: Model, seconds: float) -> None:
         self.model, self.meter = model, DriftMeter(model.card)
+        self.waiting = WaitingRows(len(self.meter.columns), np.int64 if model.card.classes else np.float64)
         self._slice_seconds = seconds / N_SLICES
         self._fingerprint = _digest(msgspec.json.encode((model.version, model.card)))
         self._shape = (1 + N_SLICES, 1 + int(np.prod(self.meter.shape)))
@@ -37,8 +39,12 @@ class Window:
             draft.replace(self._path)
         self._rows: Array = np.asarray(np.memmap(self._path, np.int64, "r+", shape=self._shape))
 
-    def add(self, matrix: Array, predictions: Array) -> None:
-        counts = self.meter.count(matrix, predictions).ravel()
+    def count_waiting(self) -> None:
+        """Not from two threads at once."""
+        blocks = self.waiting.take()
+        if not blocks:
+            return
+        counts = np.sum([self.meter.count(*block) for block in blocks], axis=0).ravel()
         now = self._now()
         row = self._rows[1 + now % N_SLICES]
         if row[0] != now:
@@ -68,7 +74,7 @@ class Window:
         return None
 
     def _now(self) -> int:
-        return int(time.monotonic() / self._slice_seconds)  # one clock for all of a machine's processes
+        return int(monotonic() / self._slice_seconds)  # one clock for all of a machine's processes
 
 
 def _digest(content: bytes) -> int:
