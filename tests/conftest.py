@@ -1,5 +1,7 @@
 """Fixtures for every package's tests."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +29,18 @@ def rimba():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def program():
+    """`program(name, *other_names)` is a program's path. Without it a test is skipped, or in CI fails."""
+
+    def find(*names):
+        path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+        found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+        return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+
+    return find
 
 
 @pytest.fixture(scope="session")
