@@ -36,7 +36,7 @@ export function showForm(card, path, keyed) {
   const request = () => {
     const row = Object.fromEntries(fields.map(({ name, value }) => [name, value()]));
     const body = { instances: [row], ...(chosen("interval") && { interval: INTERVAL }) };
-    return { row, url: `${path}:${chosen("explain") ? "explain" : "predict"}`, body: JSON.stringify(body) };
+    return { row, url: `${path}:${chosen("explain") ? "explain" : "predict"}`, body: spaced(body) };
   };
   const form = byId("predict");
   form.oninput = () => (byId("curl").textContent = curl(request(), keyed));
@@ -88,6 +88,11 @@ function typical(distribution) {
   const middle = bin === 0 ? minimum : bin === edges.length ? maximum : low / 2 + high / 2;
   const rounded = Array.from({ length: 17 }, (_, digits) => Number(middle.toPrecision(digits + 1)));
   return rounded.find((each) => low <= each && each <= high) ?? middle;
+}
+
+/** JSON on one line, with spaces at which it can wrap. */
+function spaced(value) {
+  return JSON.stringify(value, null, 1).replace(/(,?)\n */g, (_, comma) => comma && ", ");
 }
 
 function curl({ url, body }, keyed) {

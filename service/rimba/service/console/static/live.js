@@ -13,11 +13,11 @@ export const driftTone = (index) => (index > DRIFTED ? "bad" : index >= STABLE ?
 export function showLive(points, now, measurable) {
   const last = points.at(-1) ?? {};
   const rate = last.requests === undefined ? ["–", "measuring"] : [number(last.requests, 3), "a second"];
-  if (last.rows > 1.05 * last.requests) rate[1] += `, ${compact(last.rows)} rows`;
+  if (last.rows > 1.05 * last.requests) rate[1] += ` · ${compact(last.rows)} rows a second`;
   panel("rate", rate, points, [["requests", "all", "good"], ["errors", "errors", "bad"]], compact, 1);
 
   const timed = points.findLast((each) => each.p50 !== undefined);
-  const latency = timed ? [duration(timed.p50), `median, p99 ${duration(timed.p99)}`] : ["–", "no requests yet"];
+  const latency = timed ? [duration(timed.p50), `median · ${duration(timed.p99)} at p99`] : ["–", "no requests yet"];
   const percentiles = [["p50", "p50", "good"], ["p95", "p95", "cool"], ["p99", "p99", "warn"]];
   panel("latency", latency, points, percentiles, duration, 0.0004);
 
@@ -52,11 +52,12 @@ function chart(width, points, lines, label, leastTop, limit) {
   const text = (across, down, anchor, words) => svg("text", { x: across, y: down, "text-anchor": anchor }, words);
   const drawn = lines.flatMap(([key, , tone], order) =>
     runs(points, key).flatMap((run) => {
+      if (run.length === 1) return svg("circle", { class: tone, cx: x(run[0].seconds), cy: y(run[0][key]), r: 2.5 });
       const path = run.map((each) => `${x(each.seconds)},${y(each[key])}`).join(" ");
       const floor = `${x(run.at(-1).seconds)},${y(0)} ${x(run[0].seconds)},${y(0)}`;
       return [
         order === 0 && svg("polygon", { class: tone, points: `${path} ${floor}` }),
-        svg("polyline", { class: tone, points: run.length > 1 ? path : `${path} ${path}` }),
+        svg("polyline", { class: tone, points: path }),
       ];
     }),
   );

@@ -6,6 +6,7 @@ import { driftTone } from "./live.js";
 
 const MAX_SCORES = 5;
 const MAX_FEATURES = 40;
+const IN_TARGET_UNITS = new Set(["rmse", "mae"]);
 const SCORE_NAMES = { auc: "AUC", rmse: "RMSE", mae: "MAE", r2: "R²", f1: "F1" };
 
 export function byImportance(card) {
@@ -26,12 +27,13 @@ export function showCard(card) {
   const scores = Object.entries(card.scores ?? {}).filter(([, value]) => value !== null);
   const tiles = scores.slice(0, MAX_SCORES).map(([key, value]) => {
     const baseline = card.evaluation?.baseline[key];
+    const shown = (score) => (IN_TARGET_UNITS.has(key) ? number(score) : (Math.round(1000 * score) / 1000).toFixed(3));
     return html(
       "div",
       { class: "score" },
       html("h2", {}, SCORE_NAMES[key] ?? key.replaceAll("_", " ")),
-      html("strong", {}, number(value, 3)),
-      html("small", {}, card.evaluation?.method, typeof baseline === "number" && ` · baseline ${number(baseline, 3)}`),
+      html("strong", {}, shown(value)),
+      html("small", {}, card.evaluation?.method, typeof baseline === "number" && ` · baseline ${shown(baseline)}`),
     );
   });
   byId("scores").replaceChildren(...tiles);
