@@ -19,8 +19,10 @@ MAX_BINS, MAX_NUMBER_BINS = 20, 10
 BELOW, ABOVE, UNSEEN_CELL, MISSING, WIDTH = range(MAX_BINS, MAX_BINS + 5)
 
 _ROWS_PER_BIN = 40
-_BLOCK_VALUES = 1 << 18
-"""Small enough for the cache, and large enough that a thread seldom has to win the GIL back."""
+_LINE_VALUES = 1024
+"""Rows are laid end to end in lines about this long, since NumPy is slow over short ones."""
+_BLOCK_LINES = 255
+"""As many as a byte can count."""
 
 
 class Binning(NamedTuple):
@@ -75,42 +77,48 @@ class BinCounter:
         self._n_columns = len(binnings)
         cuts = {i: binning.cuts for i, binning in enumerate(binnings) if binning.cuts is not None}
         self._numbers = np.array(list(cuts), np.intp)
-        self._cuts = np.array(list(cuts.values())).reshape(len(cuts), MAX_NUMBER_BINS + 1, 1)
+        self._line_rows = max(1, _LINE_VALUES // self._n_columns)
+        self._line_cuts = np.tile(
+            np.reshape(list(cuts.values()), (-1, MAX_NUMBER_BINS + 1)).T, self._line_rows
+        ).copy()
         cells = {i: each.cells + i * WIDTH for i, each in enumerate(binnings) if each.cells is not None}
         self._categories = np.array(list(cells), np.intp)
         self._cells = np.concatenate([np.empty(0, np.intp), *cells.values()])
-        sizes = np.array([len(table) for table in cells.values()], np.intp)[:, None]
-        self._missing_code, self._first_cell = sizes - 1, np.cumsum(sizes, axis=0) - sizes
+        sizes = np.array([len(table) for table in cells.values()], np.intp)
+        self._missing_code, self._first_cell = sizes - 1, np.cumsum(sizes) - sizes
 
     def count(self, matrix: Array) -> Array:
         """[n_columns, WIDTH] of int64."""
         counts = np.zeros((self._n_columns, WIDTH), np.int64)
-        step = max(64, _BLOCK_VALUES // self._n_columns)
+        step = _BLOCK_LINES * self._line_rows
         for start in range(0, len(matrix), step):
-            columns = matrix[start : start + step].T
+            block = matrix[start : start + step]
             if len(self._numbers):
-                counts[self._numbers] += self._count_numbers(columns[self._numbers])
+                self._count_numbers(block, counts)
             if len(self._categories):
-                codes = np.fmin(columns[self._categories], self._missing_code).astype(np.intp)
-                cells = self._cells[codes + self._first_cell]
-                counts += np.bincount(cells.ravel(), minlength=counts.size).reshape(counts.shape)
+                codes = np.fmin(block[:, self._categories], self._missing_code).astype(np.intp)
+                cells = self._cells[codes + self._first_cell].ravel("K")
+                counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
         return counts
 
-    def _count_numbers(self, columns: Array) -> Array:
-        columns = np.ascontiguousarray(columns, np.float64)
-        n_over = _count_true(columns[:, None, :] > self._cuts)
-        counts = np.zeros((len(columns), WIDTH), np.int64)
-        counts[:, :MAX_NUMBER_BINS] = n_over[:, :-1] - n_over[:, 1:]
-        counts[:, MISSING] = _count_true(np.isnan(columns))
-        counts[:, BELOW] = columns.shape[1] - counts[:, MISSING] - n_over[:, 0]
-        counts[:, ABOVE] = n_over[:, -1]
+    def _count_numbers(self, block: Array, counts: Array) -> None:
+        n_lines = -(-len(block) // self._line_rows)
+        rows = np.empty((n_lines * self._line_rows, len(self._numbers)))
+        rows[: len(block)] = block[:, self._numbers] if len(self._categories) else block
+        rows[len(block) :] = np.nan
+        lines = rows.reshape(n_lines, 1, -1)
+        n_over = self._count_true(lines > self._line_cuts)
+        (n_present,) = self._count_true(~np.isnan(lines))
+        counts[self._numbers, :MAX_NUMBER_BINS] += (n_over[:-1] - n_over[1:]).T
+        counts[self._numbers, BELOW] += n_present - n_over[0]
+        counts[self._numbers, ABOVE] += n_over[-1]
+        counts[self._numbers, MISSING] += len(block) - n_present
+
+    def _count_true(self, mask: Array) -> Array:
+        """[n_lines, n_tests, a line's values] to [n_tests, n_numeric_columns]."""
+        by_place = mask.view(np.uint8).sum(axis=0, dtype=np.uint8)
+        counts: Array = by_place.reshape(len(by_place), self._line_rows, -1).sum(axis=1, dtype=np.int64)
         return counts
-
-
-def _count_true(mask: Array) -> Array:
-    """Along the last axis; several times quicker than summing the booleans."""
-    counts: Array = np.bitwise_count(np.packbits(mask, axis=-1)).sum(axis=-1, dtype=np.int64)
-    return counts
 
 
 def _join(counts: Array, max_bins: int) -> Array:
