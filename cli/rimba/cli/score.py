@@ -41,6 +41,12 @@ def score(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column to the output. Can be repeated.")
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add a baseline and each feature's contribution.")
+    ] = False,
+    interval: Annotated[
+        float | None, typer.Option(metavar="LEVEL", help="Add a regression's interval, such as 0.9.")
+    ] = None,
     rejects: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Set bad rows aside here with their reasons, and go on."),
@@ -72,6 +78,7 @@ def score(
     # As an exception, so that the unfinished output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     from rimba.batch.drafts import is_stream
+    from rimba.batch.extras import extras_for
     from rimba.runtime.model import load
 
     job = Job(
@@ -85,6 +92,7 @@ def score(
         rejects=rejects,
         verbatim=verbatim,
         engine=engine,
+        extras=extras_for(interval=interval, explain=explain, engine=engine),
     )
     loaded = load(model)
     with _showing_progress() as progress:

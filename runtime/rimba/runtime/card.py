@@ -22,6 +22,8 @@ class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):
     missing: int = 0
     minimum: float | None = None
     maximum: float | None = None
+    whole: bool = False
+    """Whether every number was a whole one."""
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -39,13 +41,18 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 class Residuals(msgspec.Struct, frozen=True):
-    """Held-out errors (target minus prediction) of a regression, as evenly spaced order statistics."""
+    """Held-out errors (target minus prediction) of a regression, which calibrate its intervals.
+
+    A row's scale is `sizes` interpolated at its prediction among `knots`, plus `spread_weight` times
+    the standard deviation of its trees.
+    """
 
     n_rows: int
     quantiles: tuple[float, ...]
-    scaled_quantiles: tuple[float, ...]
-    """Of `error / (spread + spread_floor)`, where spread is the standard deviation of a row's trees."""
-    spread_floor: float
+    """Order statistics of error over scale, from the least to the greatest and closer near both."""
+    knots: tuple[float, ...]
+    sizes: tuple[float, ...]
+    spread_weight: float
 
 
 class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,6 +108,13 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
         positive = self.decision.positive
         if positive not in range(self.n_classes) and (positive, self.decision.threshold) != (None, None):
             raise ValueError("the positive class is not one of the classes")
+        residuals = self.evaluation.residuals if self.evaluation else None
+        if residuals and not (
+            0 < len(residuals.quantiles) <= residuals.n_rows < 2**53
+            and 0 < len(residuals.knots) == len(residuals.sizes)
+            and min(residuals.sizes) > 0
+        ):
+            raise ValueError("the residuals don't fit together")
         if self.distributions:
             for column, distribution in zip(columns_of(self.features), self.distributions, strict=True):
                 categorical = column.feature.type == "categorical"

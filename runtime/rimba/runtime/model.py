@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -15,16 +15,23 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.artefact import MAX_BYTES, read_artefact
 from rimba.runtime.encoding import Encoder
 from rimba.runtime.errors import ArtefactError, NotFoundError, RimbaError
+from rimba.runtime.explaining import Explainer, Explanations
 from rimba.runtime.folder import MODEL_FILE, Version, model_names, version_at, versions_of
 from rimba.runtime.forest import Forest, Scores
 from rimba.runtime.graph import INPUT, LEAVES, leaves_model, output_names
-from rimba.runtime.threads import available_cpus, blocks, in_threads
+from rimba.runtime.intervals import Intervals
+from rimba.runtime.rules import RowRules
+from rimba.runtime.threads import Result, available_cpus, blocks, in_threads
 
 _log = logging.getLogger("rimba")
 
 _BLOCK_ROWS = 16_384
 _BLOCK_BYTES = 64 << 20
 """Bounds the rows × trees × classes of probabilities that the graph looks up in one run."""
+_LEAVES_AT_ONCE = 1 << 21
+
+Finder: TypeAlias = Callable[[Floats], Array]
+"""Gives the leaves of encoded rows, as `Model.leaves` does."""
 
 
 class Model:
@@ -71,6 +78,64 @@ class Model:
         if probabilities is None:
             raise RimbaError(f"{self.name} is a regression and has no probabilities; call predict")
         return probabilities
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
+        """[n_rows, 2]: a low and a high end that hold the true value for about `level` of the rows."""
+        matrix = self.encoder.matrix(X)
+        n_threads = available_cpus() if len(matrix) > 1 else 1
+        return self.intervals(matrix, self.score(matrix, n_threads=n_threads), level, n_threads=n_threads)
+
+    def explain(self, X: Any) -> list[dict[str, Any]]:
+        """For each row a `baseline` and `contributions` by feature, and from a single tree its `rule`.
+
+        They add up to the prediction, or to the predicted class's probability.
+        """
+        matrix = self.encoder.matrix(X)
+        n_threads = available_cpus() if len(matrix) > 1 else 1
+        found = self.explanations(matrix, self.score(matrix, n_threads=n_threads), n_threads=n_threads)
+        return found.records(self.encoder.names)
+
+    def intervals(
+        self, matrix: Floats, scores: Scores, level: float, *, find: Finder | None = None, n_threads: int = 1
+    ) -> Floats:
+        """The same for encoded rows and their scores. `find` stands in for `leaves`."""
+        intervals = Intervals(self.card, self.forest, level)
+        return np.concatenate(self._by_leaves(intervals.around, matrix, scores, find, n_threads))
+
+    def explanations(
+        self, matrix: Floats, scores: Scores, *, find: Finder | None = None, n_threads: int = 1
+    ) -> Explanations:
+        """The same, as arrays, for encoded rows and their scores. `find` stands in for `leaves`."""
+        parts = self._by_leaves(self._explainer.explain, matrix, scores, find, n_threads)
+        found = parts[0]
+        if len(parts) > 1:
+            baselines, contributions, _ = zip(*parts, strict=True)
+            found = Explanations(np.concatenate(baselines), np.concatenate(contributions))
+        if self.forest.n_trees > 1:
+            return found
+        return found._replace(rules=self._rules.of(matrix, (find or self.leaves)(matrix)[:, 0]))
+
+    def _by_leaves(
+        self,
+        work: Callable[[Array, Array], Result],
+        matrix: Floats,
+        scores: Scores,
+        find: Finder | None,
+        n_threads: int,
+    ) -> list[Result]:
+        """`work` on the leaves and predictions of each block of rows."""
+        find = find or self.leaves
+        size = min(_LEAVES_AT_ONCE // self.forest.n_trees, max(256, -(-len(matrix) // n_threads)))
+        parts = blocks(len(matrix), max(size, 1))
+        return list(in_threads(lambda at: work(find(matrix[at]), scores.predictions[at]), parts, n_threads))
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.forest, self.card.features)
+
+    @cached_property
+    def _rules(self) -> RowRules:
+        return RowRules(self.card, self.forest)
 
     def score(self, matrix: Floats, *, n_threads: int = 1) -> Scores:
         """Score encoded rows. The GIL is released meanwhile."""

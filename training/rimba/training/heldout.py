@@ -8,13 +8,13 @@ import numpy as np
 
 from rimba.runtime import traversal
 from rimba.runtime.arrays import Array, Floats
-from rimba.runtime.card import Decision, Evaluation, Residuals
+from rimba.runtime.card import Decision, Evaluation
 from rimba.runtime.forest import Forest, Scores, to_scores
+from rimba.runtime.intervals import calibrate
 from rimba.training.examples import Examples
 from rimba.training.metrics import measure, measure_quickly, trivial_scores
 
 _CURVE_STEPS = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
-_N_QUANTILES = 201
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class HeldOut:
             curve=tuple(point for point in curve if np.isfinite(point[1])),
             residuals=None
             if self.spreads is None
-            else _residuals(targets - scores.predictions, self.spreads[self.rows]),
+            else calibrate(targets - scores.predictions, scores.predictions, self.spreads[self.rows]),
         )
 
 
@@ -121,13 +121,3 @@ def out_of_bag(forest: Forest, examples: Examples, masks: Array, n_threads: int)
     return dataclasses.replace(
         held, spreads=sums.spreads(), curve={name: np.array(v) for name, v in curve.items()}
     )
-
-
-def _residuals(errors: Floats, spreads: Floats) -> Residuals:
-    # The floor keeps a row on which the trees happen to agree from getting an interval of no width.
-    floor = float(np.mean(spreads) / 10 or np.mean(np.abs(errors)) or 1.0)
-    places = np.linspace(0, len(errors) - 1, min(len(errors), _N_QUANTILES)).round().astype(int)
-    plain, scaled = (
-        tuple(np.sort(values)[places].tolist()) for values in (errors, errors / (spreads + floor))
-    )
-    return Residuals(len(errors), plain, scaled, floor)

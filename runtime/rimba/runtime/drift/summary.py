@@ -39,6 +39,7 @@ def summarise_numbers(values: Array) -> Distribution:
         missing=n_missing,
         minimum=float(ordered[0]),
         maximum=float(ordered[-1]),
+        whole=all(np.array_equal(part, np.floor(part)) for part in (above, ordered)),
     )
 
 
