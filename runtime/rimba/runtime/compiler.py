@@ -15,6 +15,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 
 from rimba.runtime.arrays import Array
@@ -42,12 +44,12 @@ def kernel(function: Function) -> Function:
 
 def inner_kernel(function: Function) -> Function:
     """A kernel that only other kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _inner(function))
 
 
 def inline_kernel(function: Function) -> Function:
     """An inner kernel that is compiled into each caller, where constant arguments fold away."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, _inner(function, forceinline=True))
 
 
 def frozen(array: Array) -> Array:
@@ -55,6 +57,38 @@ def frozen(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def _inner(function: Callable[..., Any], **options: bool) -> Any:
+    compiled = numba.njit(no_cpython_wrapper=True, pipeline_class=_InnerCompiler, **options, **_OPTIONS)(
+        function
+    )
+    typed = compiled.get_call_template
+    # Numba would compile it again for each constant argument.
+    compiled.get_call_template = lambda types, named: typed(tuple(map(numba.types.unliteral, types)), named)
+    return compiled
+
+
+class _InnerCompiler(Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, library or _InnerLibrary(target.codegen(), "inner"), *rest)
+
+
+class _InnerLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is only linked into its callers, and optimised and turned into machine code there.
+
+    Numba would do both at every level of the calls, which doubles the time to compile.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "available_externally"),
+        ):
+            for function in module.functions:
+                if not function.is_declaration:
+                    function.linkage = linkage
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

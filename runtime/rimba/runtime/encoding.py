@@ -42,7 +42,7 @@ def describe_unseen(feature: str, counts: Counter[str]) -> str:
     more = f" and {len(counts) - _NAMED_CATEGORIES} more" if len(counts) > _NAMED_CATEGORIES else ""
     return (
         f"feature {feature!r}: {names}{more} never seen in training ({counts.total()} of the rows); "
-        "such a row follows the larger branch at each split on this feature"
+        "in Rimba's own trees, such a row follows the larger branch at each split on this feature"
     )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import U, frozen, inline_kernel, kernel
 from rimba.runtime.threads import blocks, in_threads
+from rimba.training.core.lanes import prefetch
 
 LOOSE, HAS_MISSING, CATEGORICAL = 1, 2, 4
 """A column's traits, as bits. `code & traits & LOOSE` tells whether a code may hide several values."""
@@ -24,12 +25,16 @@ _MAX_KNOTS = 1_024
 _QUANTILES = np.sin(np.linspace(0, np.pi / 2, 256)) ** 2
 _COLUMNS_AT_ONCE = 16
 _BYTES_AT_ONCE = 32 << 20
+_MAX_DOUBLED_VALUES = 1 << 27
+_DENSE_NODE = 48
+"""A node with one row in this many, or more, touches fewer cache lines by column than by row."""
 
 
 class Dataset(NamedTuple):
-    """What the kernels know of the rows. The matrices are flat and row-major."""
+    """What the kernels know of the rows. The matrices are flat."""
 
     codes: Array
+    """Row-major; then, unless the table is huge, once more column-major."""
     traits: Array
     singles: Array
     """The values, if they are float32; else empty."""
@@ -54,12 +59,13 @@ def code_dataset(
     matrix: Array, categorical: Array, targets: Array, weights: Floats | None, n_classes: int, n_threads: int
 ) -> Dataset:
     """`matrix` is row-major float32 or float64, and is not copied. `categorical` marks its columns."""
-    codes = np.empty(matrix.shape, np.uint16)
+    both = np.empty(matrix.size * (2 if matrix.size <= _MAX_DOUBLED_VALUES else 1), np.uint16)
+    codes, by_column = both[: matrix.size].reshape(matrix.shape), both[matrix.size :].reshape(-1, len(matrix))
     traits = np.empty(matrix.shape[1], np.uint8)
 
     def code(span: slice) -> None:
         columns = np.empty((span.stop - span.start, len(matrix)), matrix.dtype)
-        coded = np.empty(columns.shape, np.uint16)
+        coded = by_column[span] if len(by_column) else np.empty(columns.shape, np.uint16)
         runs = blocks(len(matrix), 2_048)  # transposed in runs that fit the cache
         for rows in runs:
             columns[:, rows] = matrix[rows, span].T
@@ -73,7 +79,7 @@ def code_dataset(
         pass
     flat, is_single = matrix.reshape(-1), matrix.dtype == np.float32
     return Dataset(
-        codes.reshape(-1),
+        both,
         traits,
         flat if is_single else np.empty(0, np.float32),
         np.empty(0) if is_single else flat,
@@ -94,6 +100,31 @@ def value_at(data: Dataset, row: int, column: int) -> float:
     place = U(row) * U(len(data.traits)) + U(column)
     value: float = data.doubles[place] if len(data.doubles) else data.singles[place]
     return value
+
+
+@inline_kernel
+def prefetch_value(data: Dataset, row: int, column: int) -> None:
+    place = U(row) * U(len(data.traits)) + U(column)
+    if len(data.doubles):
+        prefetch(data.doubles, place)
+    else:
+        prefetch(data.singles, place)
+
+
+@inline_kernel
+def layout_for(data: Dataset, n_samples: int) -> tuple[int, int, int]:
+    """Where a node of this size best reads its codes: the start, and the steps to the next row and column."""
+    n_rows, n_columns = len(data.targets), len(data.traits)
+    if n_samples * _DENSE_NODE > n_rows and len(data.codes) > n_rows * n_columns:
+        return n_rows * n_columns, 1, n_rows
+    return 0, n_columns, 1
+
+
+@inline_kernel
+def column_codes(data: Dataset, n_samples: int, column: int) -> tuple[Array, int]:
+    """An array in which a row's code is at `row * step`, and that step."""
+    start, row_step, column_step = layout_for(data, n_samples)
+    return data.codes[U(start + column * column_step) :], row_step
 
 
 def _code_column(values: Array, out: Array, is_categorical: bool) -> int:

@@ -101,7 +101,7 @@ class Grower:
             out_of_bag,
         )
         scratch.random[0] = order.seed ^ 1 << 63  # a stream of its own, whatever the number of rows
-        sapling.growth[0] = (0, 0, 0, 0, 0, n_samples, 0, 0, 0)
+        sapling.growth[0] = (0, 0, 0, 0, 0, n_samples, 0, 0, 0, 0, 0)
         sapling.progress[0] = (1, 0, 0, 0, 0)
         return out_of_bag
 

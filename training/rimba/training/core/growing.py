@@ -7,7 +7,16 @@ import numpy as np
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import S, U, inline_kernel, kernel
 from rimba.runtime.forest import LEAF, NUMBER, SET
-from rimba.training.core.coding import CATEGORICAL, MAX_CODE, Dataset, value_at
+from rimba.training.core.coding import (
+    CATEGORICAL,
+    LOOSE,
+    MAX_CODE,
+    Dataset,
+    column_codes,
+    prefetch_value,
+    value_at,
+)
+from rimba.training.core.lanes import N_LANES, ints, least, load, pick, store, where
 from rimba.training.core.ordering import sort_by
 from rimba.training.core.search import Split, find_split
 from rimba.training.core.workspace import Rules, Sapling, Scratch, Summary, weight_of
@@ -15,6 +24,8 @@ from rimba.training.core.workspace import Rules, Sapling, Scratch, Summary, weig
 _Sums = tuple[float, int, float, float, float]
 """The fields of a `Summary` that come from its samples."""
 
+_AHEAD = 32
+_NO_ROW = (1 << 48) - 1
 _WORK_AT_ONCE = 30_000_000
 """Samples × features searched before the kernel returns, so that Ctrl-C is seen within a second."""
 
@@ -124,29 +135,57 @@ def _summarise_targets(weights: Floats, samples: Array, growth: Any) -> _Sums:
 def _record_threshold(
     data: Dataset, scratch: Scratch, tree: Sapling, samples: Array, number: int, split: Split
 ) -> bool:
-    """The threshold lies midway between the values of the two bins beside the cut."""
+    """Find the rows on either side of the cut. Their codes are in the cache, and their values are not."""
     node: Any = tree.nodes[U(number)]
-    bins, beside, n_beside, above = scratch.best_bins, scratch.indices[0], 0, np.int32(2**31 - 1)
-    for i in range(len(samples)):
-        above = min(above, bins[U(i)] if bins[U(i)] > split.cut else above)
+    growth: Any = tree.growth[U(number)]
+    bins, beside, n_beside = scratch.best_bins, scratch.indices[0], 0
+    above, loose = _next_bin(bins, len(samples), split.cut), data.traits[U(split.column)] & LOOSE
     for i in range(len(samples)):
         beside[U(n_beside)] = i
         n_beside += (bins[U(i)] == split.cut) | (bins[U(i)] == above)
-    low, high = -np.inf, np.inf
+    codes, step = column_codes(data, len(samples), split.column)
+    # A code above its row, so that one comparison carries both. A missing value's code wraps to the top.
+    low, high, is_unsure = 0, _NO_ROW, False
     for k in range(n_beside):
-        i = U(beside[U(k)])
-        value, is_low = value_at(data, samples[i].row, split.column), bins[i] == split.cut
-        low = value if is_low & (value > low) else low
-        high = value if (not is_low) & (value < high) else high
-    middle = low / 2 + high / 2
-    node.kind, node.threshold = NUMBER, middle if (low <= middle) & (middle < high) else low
-    node.missing_left = (
-        split.missing < 0 if split.missing else 2 * split.low_weight > tree.growth[U(number)].weight
-    )
-    if split.missing and (low == -np.inf or high == np.inf):  # missing against all the rest
-        node.threshold, node.missing_left = np.inf, False
+        row, is_low = S(samples[U(beside[U(k)])].row), S(bins[U(beside[U(k)])] == split.cut)
+        code = S(codes[U(row * step)])
+        is_unsure |= ((code & loose) != 0) & ((code == low >> 32) | (code - 1 == high >> 32))
+        low = max(low, (code << 32 | row) & -is_low)
+        high = min(high, ((code - 1) & MAX_CODE) << 32 | row | (_NO_ROW & -is_low))
+    growth.low_row, growth.high_row = low & 0xFFFF_FFFF, high & 0xFFFF_FFFF
+    if split.missing and (low >> 32 == 0 or high >> 32 == MAX_CODE):
+        _record_missing_or_not(node, growth)
         return split.missing > 0
+    for k in range(n_beside if is_unsure else 0):
+        row, is_low = S(samples[U(beside[U(k)])].row), S(bins[U(beside[U(k)])] == split.cut)
+        if S(codes[U(row * step)]) == (low >> 32 if is_low else (high >> 32) + 1):
+            value = value_at(data, row, split.column)
+            if is_low and value > value_at(data, growth.low_row, split.column):
+                growth.low_row = row
+            elif not is_low and value < value_at(data, growth.high_row, split.column):
+                growth.high_row = row
+    node.kind = NUMBER
+    node.missing_left = split.missing < 0 if split.missing else 2 * split.low_weight > growth.weight
     return True
+
+
+@inline_kernel
+def _next_bin(bins: Array, n_samples: int, cut: int) -> int:
+    store(bins, n_samples, 0)
+    nearest = ints(2**31 - 1)
+    for i in range(0, n_samples, N_LANES):
+        some = load(bins, i)
+        nearest = least(nearest, where(some > cut, some, nearest))
+    found = pick(nearest, 0)
+    for lane in range(1, N_LANES):
+        found = min(found, pick(nearest, lane))
+    return S(found)
+
+
+@inline_kernel
+def _record_missing_or_not(node: Any, growth: Any) -> None:
+    """This split is `x <= inf`, for a category too, since a set can't be empty."""
+    node.kind, node.missing_left, growth.low_row, growth.high_row = NUMBER, False, 0, 0
 
 
 @inline_kernel
@@ -157,15 +196,19 @@ def _record_set(
     node: Any = tree.nodes[U(number)]
     growth: Any = tree.growth[U(number)]
     low_is_lighter, seen, n_members = 2 * split.low_weight <= growth.weight, scratch.levels[:, 0], 0
+    lighter, n_lighter = scratch.indices[0], 0
     for i in range(len(samples)):
-        if (scratch.best_bins[U(i)] <= split.cut) == low_is_lighter:
-            code = data.codes[U(samples[U(i)].row) * U(len(data.traits)) + U(split.column)]
-            scratch.present[U(n_members)] = code
-            n_members += (seen[code] == 0) & (code > 0)
-            seen[code] = 1
+        lighter[U(n_lighter)] = samples[U(i)].row
+        n_lighter += (scratch.best_bins[U(i)] <= split.cut) == low_is_lighter
+    codes, step = column_codes(data, len(samples), split.column)
+    for k in range(n_lighter):
+        code = U(codes[U(lighter[U(k)] * step)])
+        scratch.present[U(n_members)] = code
+        n_members += (seen[code] == 0) & (code > 0)
+        seen[code] = 1
     node.kind, node.missing_left, seen[0] = SET, seen[0] > 0, 0
-    if not n_members:  # missing against all the rest; a set can't be empty
-        node.kind, node.threshold, node.missing_left = NUMBER, np.inf, False
+    if not n_members:
+        _record_missing_or_not(node, growth)
         return not low_is_lighter
     order = scratch.indices[0]
     for k in range(n_members):
@@ -247,6 +290,10 @@ def harvest(
     for number in range(tree.progress[0].n_nodes):
         node: Any = tree.nodes[number]
         growth: Any = tree.growth[number]
+        if number + _AHEAD < tree.progress[0].n_nodes and tree.nodes[number + _AHEAD].kind == NUMBER:
+            later, column = tree.growth[number + _AHEAD], tree.nodes[number + _AHEAD].column
+            prefetch_value(data, later.low_row, column)
+            prefetch_value(data, later.high_row, column)
         if node.kind != LEAF:
             gains[number] = growth.gain
         else:
@@ -260,6 +307,14 @@ def harvest(
                     values[node.child, S(sample.target)] += weight_of(data.weights, sample)
                 for label in range(data.n_classes):
                     values[node.child, label] /= growth.weight
+        if node.kind == NUMBER:
+            low, high = (
+                value_at(data, growth.low_row, node.column),
+                value_at(data, growth.high_row, node.column),
+            )
+            middle = low / 2 + high / 2
+            middle = middle if (low <= middle) & (middle < high) else low
+            node.threshold = middle if growth.low_row != growth.high_row else np.inf
         if node.kind == SET:
             for k in range(growth.n_members):
                 members[set_bounds[n_sets] + k] = tree.members[growth.first_member + k]

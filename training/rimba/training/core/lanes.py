@@ -111,6 +111,17 @@ def gather(call: _Emitter) -> Any:
     return builder.zext(codes, call.context.get_value_type(_INTS))
 
 
+@_primitive(lambda array, index: types.none)
+def prefetch(call: _Emitter) -> Any:
+    """`prefetch(array, index)`: start bringing an element into the cache."""
+    builder, word = call.builder, ir.IntType(32)
+    address = builder.bitcast(call.address(), ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    builder.call(function, [address, word(0), word(3), word(1)])  # to read, into every level, as data
+    return call.context.get_dummy_value()
+
+
 @_primitive(lambda lanes, lane: lanes.dtype)
 def pick(call: _Emitter) -> Any:
     """`pick(lanes, lane)`: one lane's number."""

@@ -17,9 +17,10 @@ from rimba.training.core.workspace import Rules, Scratch, Summary, weight_of
 _WEIGHT, _SUM, _KEY = 0, 1, 2
 _FEW_LEVELS = 32
 """Up to this many categories at a node are put in their exact order, in a forest too."""
-_FREE_LEVELS = 4
+_FREE_LEVELS = 3
 """A choice among this many categories flatters its gain no more than a choice of threshold does."""
-_LEAST_TRUST = 1e-6
+_MANY_LEVELS = 16
+"""Those beyond this many must also clear about two standard deviations of what noise gives them."""
 
 
 @inner_kernel
@@ -121,8 +122,8 @@ def order_categories(
         level = levels[U(present[U(k)])]
         between += level[_SUM] * level[_SUM] / level[_WEIGHT]
     if not rules.exact and n_levels > _FREE_LEVELS:
-        trust = 1 - (n_levels - _FREE_LEVELS) * noise / between
-        scratch.trust[lane] = trust if trust > _LEAST_TRUST else _LEAST_TRUST
+        by_chance = noise * (n_levels - _FREE_LEVELS + 3 * np.sqrt(max(n_levels - _MANY_LEVELS, 0)))
+        scratch.trust[lane] = 1 - by_chance / between if between > 0 else 0.0
 
     means, ranks = scratch.values, scratch.indices[0]
     low, high = np.inf, -np.inf

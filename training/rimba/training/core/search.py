@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import S, U, inline_kernel
-from rimba.training.core.coding import CATEGORICAL, HAS_MISSING, LOOSE, Dataset
+from rimba.training.core.coding import CATEGORICAL, HAS_MISSING, LOOSE, Dataset, layout_for
 from rimba.training.core.lanes import (
     N_LANES,
     Lanes,
@@ -22,6 +22,7 @@ from rimba.training.core.lanes import (
     load,
     most,
     pick,
+    prefetch,
     store,
     where,
 )
@@ -31,7 +32,11 @@ from rimba.training.core.workspace import MAX_BINS, Rules, Scratch, Summary, wei
 
 _RANKED_ROWS = 24
 """Up to this many samples get a bin each."""
+_AHEAD, _CODES_PER_LINE = 32, 32
+"""How many samples ahead their rows are fetched into the cache, and how much comes at a time."""
 _ABOVE_ALL = 1 << 30
+_LAST_RESORT = -0.5
+"""The score of a split that noise would explain: below any other, and above none."""
 _CLEARLY = 1 + 1e-13
 """Of splits with equal gains the first wins, however rounding fell."""
 _ADDED, _ROWS, _WEIGHT, _LEFT, _RIGHT = range(5)
@@ -54,7 +59,8 @@ class Split(NamedTuple):
 def find_split(data: Dataset, rules: Rules, scratch: Scratch, samples: Array, node: Summary) -> Split:
     """Try `max_features` columns at random, and as many again until one of them can split the node."""
     best, best_score, n_drawn = Split(-1.0, 0, 0, 0.0, 0), -1.0, 0
-    while best.gain < 0 and n_drawn < len(data.traits):
+    is_trusted = False
+    while not is_trusted and n_drawn < len(data.traits):
         n_wanted = min(n_drawn + rules.max_features, len(data.traits))
         n_slots = _draw_columns(data.traits, scratch, n_drawn, n_wanted)
         n_drawn = n_wanted
@@ -67,13 +73,14 @@ def find_split(data: Dataset, rules: Rules, scratch: Scratch, samples: Array, no
             else:
                 first, last = _scale_keys(rules, scratch, len(samples), missing_right, n_lanes)
             gains, cuts, weights = _sweep(data, rules, scratch, samples, node, n_lanes, first, last)
-            scores, winner = gains * load(scratch.trust, 0), -1
+            trust, winner = load(scratch.trust, 0), -1
+            scores = where(gains < 0, -1.0, where(trust > 0, gains * trust, _LAST_RESORT))
             for lane in range(n_lanes):
                 score = pick(scores, lane)
-                winner = lane if (score > best_score * _CLEARLY) & (score >= 0) else winner
+                winner = lane if score > max(best_score * _CLEARLY, best_score) else winner
                 best_score = score if winner == lane else best_score
             if winner >= 0:
-                column = S(scratch.slots[U(slot + winner)])
+                column, is_trusted = S(scratch.slots[U(slot + winner)]), scratch.trust[winner] > 0
                 missing = S(2 * scratch.missing_right[U(slot + winner)] - 1) * (pick(lowest, winner) == 0)
                 best = Split(
                     pick(gains, winner), column, S(pick(cuts, winner)), pick(weights, winner), missing
@@ -104,9 +111,19 @@ def _fill_keys(
     data: Dataset, rules: Rules, scratch: Scratch, samples: Array, node: Summary, slot: int, n_lanes: int
 ) -> Lanes:
     """Fill `bins` with keys, and `lows` and `highs` with their range. Return each lane's lowest code."""
-    columns, stride = load(scratch.slots, slot), U(len(data.traits))
+    start, row_step, column_step = layout_for(data, len(samples))
+    columns, stride = load(scratch.slots, slot) * column_step + start, U(row_step)
+    n_fetched = len(samples) - _AHEAD if row_step > 1 else 0
     lowest, lows, highs = ints(_ABOVE_ALL), ints(_ABOVE_ALL), ints(0)
     for i in range(len(samples)):
+        if i < n_fetched:
+            ahead = U(samples[U(i + _AHEAD)].row) * stride
+            if stride <= _CODES_PER_LINE:
+                prefetch(data.codes, ahead)
+                prefetch(data.codes, ahead + stride - U(1))
+            else:
+                for lane in range(N_LANES):
+                    prefetch(data.codes, ahead + U(pick(columns, lane)))
         codes = gather(data.codes, U(samples[U(i)].row) * stride, columns)
         store(scratch.bins, i * N_LANES, codes)
         lowest, highs = least(lowest, codes), most(highs, codes)

@@ -19,12 +19,14 @@ SAMPLE = np.dtype([("row", "u4"), ("draws", "u4"), ("target", "f8")])
 GROWTH = np.dtype(
     [(name, "f8") for name in ("weight", "mean", "gain")]
     + [(name, "u4") for name in ("start", "middle", "stop", "depth", "first_member", "n_members")]
+    + [("low_row", "u4"), ("high_row", "u4")]
 )
 """What is known of a node while its tree grows.
 
 Its samples are `samples[depth % 2, start:stop]`, and a split copies them to the other row, the left
 child's before `middle`. `mean` is the target's, or the second class's share; with more than two
-classes it is the class of a pure node, else -1.
+classes it is the class of a pure node, else -1. A threshold will lie between the values of
+`low_row` and `high_row`.
 """
 
 PROGRESS = np.dtype(
@@ -81,7 +83,7 @@ class Scratch(NamedTuple):
     lows: Array
     highs: Array
     trust: Floats
-    """By lane: the share of its gain that counts."""
+    """By lane: the share of its gain that counts. At 0 or less, it is a last resort."""
     bins: Array
     """With lanes, by sample: its key, and then its bin × N_LANES."""
     best_bins: Array
@@ -126,7 +128,7 @@ def new_scratch(data: Dataset, n_samples: int, exact: bool) -> Scratch:
         highs=np.empty(N_LANES, np.int32),
         trust=np.empty(N_LANES),
         bins=_aligned((n_samples + N_LANES + 64) * N_LANES, np.int32),
-        best_bins=np.empty(n_samples, np.int32),
+        best_bins=np.empty(n_samples + N_LANES, np.int32),
         run_stops=np.empty(n_runs, np.int64),
         run_weights=np.empty(n_runs),
         run_scores=np.empty(n_runs),
