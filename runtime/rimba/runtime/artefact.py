@@ -11,10 +11,11 @@ from google.protobuf.message import DecodeError
 from rimba.runtime.arrays import Floats
 from rimba.runtime.card import Card, decode_card
 from rimba.runtime.errors import ArtefactError
+from rimba.runtime.foreign import check_contents, check_foreign
 from rimba.runtime.forest import LEAF, Forest
 from rimba.runtime.graph import scoring_model
 from rimba.runtime.messages import parse_model
-from rimba.runtime.readback import MAX_DEPTH, is_too_deep, read_forest, tree_operators
+from rimba.runtime.readback import MAX_DEPTH, check_against_card, is_too_deep, read_forest, tree_operators
 from rimba.runtime.schema import columns_of
 
 CARD, LEAF_WEIGHTS, CHECKSUM = "rimba.card", "rimba.leaf_weights", "rimba.checksum"
@@ -47,7 +48,7 @@ def write_artefact(forest: Forest, card: Card) -> bytes:
 def seal(model: Any, card: Card, metadata: dict[str, str]) -> bytes:
     """A graph's file, with the card, the other metadata and their checksum."""
     metadata = {CARD: msgspec.json.encode(card).decode(), **metadata}
-    for key, value in {**metadata, CHECKSUM: _checksum(model.graph, metadata)}.items():
+    for key, value in {**metadata, CHECKSUM: _checksum(model, card, metadata)}.items():
         model.metadata_props.add(key=key, value=value)
     return bytes(model.SerializeToString())
 
@@ -63,12 +64,16 @@ def read_artefact(content: bytes) -> tuple[Card, Forest | None]:
                 "and if another tool made it, bring it in with `rimba import`"
             )
         card = decode_card(metadata[CARD])
-        if metadata.get(CHECKSUM) != _checksum(model.graph, metadata):
+        if metadata.get(CHECKSUM) != _checksum(model, card, metadata):
             raise ValueError("its checksum doesn't match")
         if card.kind == "foreign":
+            check_foreign(model)
             return card, None
+        check_contents(model)
         weights = _inflate_weights(metadata[LEAF_WEIGHTS], model.graph)
-        return card, read_forest(model.graph, weights, len(columns_of(card.features)), card.n_classes)
+        forest = read_forest(model.graph, weights, len(columns_of(card.features)), card.n_classes)
+        check_against_card(model, forest, card)
+        return card, forest
     except ArtefactError:
         raise
     except (DecodeError, zlib.error, KeyError, ValueError) as error:
@@ -88,9 +93,14 @@ def _inflate_weights(text: str, graph: Any) -> Floats:
     return np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(text), 8 * n_leaves + 8), "f8")
 
 
-def _checksum(graph: Any, metadata: dict[str, str]) -> str:
+def _checksum(model: Any, card: Card, metadata: dict[str, str]) -> str:
     """CRC-32 of the content, not of its bytes, which differ between protobuf libraries."""
     crc = zlib.crc32(f"{metadata[CARD]}{metadata.get(LEAF_WEIGHTS, '')}".encode())
+    graph = model.graph
+    if card.kind == "foreign":  # any field may matter, so each part is written out afresh
+        for part in (*model.opset_import, *graph.input, *graph.output, *graph.initializer, *graph.node):
+            crc = zlib.crc32(part.SerializeToString(deterministic=True), crc)
+        return f"{crc:08x}"
     for operator in graph.node:
         crc = zlib.crc32(
             " ".join(map(str, [operator.op_type, *operator.input, *operator.output])).encode(), crc

@@ -1,13 +1,17 @@
 """The card: all that a model file says about itself, as JSON. docs/artefact.md is its reference."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
-from rimba.runtime.errors import ArtefactError
+from rimba.runtime.errors import ArtefactError, quoted
 from rimba.runtime.schema import Feature, Label, Task, columns_of
 
 FORMAT_VERSION = 1
+MAX_NESTING = 8
+"""Of a value in `parameters` or `tuned`."""
+
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
 class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -17,13 +21,17 @@ class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):
     For categories and classes there are no edges, and bin i is the i-th of them.
     """
 
-    counts: tuple[int, ...]
+    counts: tuple[Count, ...]
     edges: tuple[float, ...] = ()
-    missing: int = 0
+    missing: Count = 0
     minimum: float | None = None
     maximum: float | None = None
     whole: bool = False
     """Whether every number was a whole one."""
+
+    def __post_init__(self) -> None:
+        if list(self.edges) != sorted(self.edges):
+            raise ValueError("a distribution's edges are out of order")
 
 
 class Decision(msgspec.Struct, frozen=True):
@@ -35,7 +43,7 @@ class Decision(msgspec.Struct, frozen=True):
 
     positive: int | None = None
     """The class of interest, as an index into the card's classes."""
-    threshold: float | None = None
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     goal: str | None = None
     """What the threshold was tuned for, such as `f1` or `recall=0.8`."""
 
@@ -47,7 +55,7 @@ class Residuals(msgspec.Struct, frozen=True):
     the standard deviation of its trees.
     """
 
-    n_rows: int
+    n_rows: Count
     quantiles: tuple[float, ...]
     """Order statistics of error over scale, from the least to the greatest and closer near both."""
     knots: tuple[float, ...]
@@ -62,7 +70,7 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     baseline: dict[str, float]
     """The same scores for always predicting the classes' shares, or the mean."""
     curve_metric: str | None = None
-    curve: tuple[tuple[int, float], ...] = ()
+    curve: tuple[tuple[Count, float], ...] = ()
     """Pairs of a number of trees and `curve_metric` with that many."""
     residuals: Residuals | None = None
 
@@ -75,11 +83,11 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     task: Task
     target: str
     classes: tuple[Label, ...] | None = None
-    rows: int
+    rows: Count
     features: tuple[Feature, ...]
     decision: Decision = Decision()
-    trees: int = 0
-    nodes: int = 0
+    trees: Count = 0
+    nodes: Count = 0
     parameters: dict[str, Any] = {}
     """As asked for."""
     tuned: dict[str, Any] = {}
@@ -105,6 +113,22 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("features must have distinct names, and there must be one")
         if (self.task == "classification") != bool(self.classes):
             raise ValueError("a classifier has classes, and a regressor none")
+        if (
+            len(set(self.classes or ())) < self.n_classes
+            or len(set(map(_label_type, self.classes or ()))) > 1
+        ):
+            raise ValueError("classes must be distinct and of one type")
+        for feature in self.features:
+            if len(set(feature.categories)) < len(feature.categories):
+                raise ValueError(f"{quoted(feature.name)} has a category twice")
+            if feature.categories and feature.type != "categorical":
+                raise ValueError(f"{quoted(feature.name)} is {feature.type}, yet has categories")
+        if (self.importances.keys() | self.permutation_importances.keys()) - {
+            each.name for each in self.features
+        }:
+            raise ValueError("an importance is not a feature's")
+        if _nests_deeper([self.parameters, self.tuned], MAX_NESTING + 2):
+            raise ValueError(f"a parameter nests more than {MAX_NESTING} deep")
         positive = self.decision.positive
         if positive not in range(self.n_classes) and (positive, self.decision.threshold) != (None, None):
             raise ValueError("the positive class is not one of the classes")
@@ -121,11 +145,30 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
                 n_bins = len(column.feature.categories) if categorical else len(distribution.edges) + 1
                 if len(distribution.counts) != n_bins:
                     raise ValueError(f"the distribution of {column.name!r} has the wrong number of bins")
+        for outcome, n_classes in (
+            (self.target_distribution, self.n_classes),
+            (self.prediction_distribution, self.n_classes),
+            (self.probability_distribution, 0),
+        ):
+            if outcome and len(outcome.counts) != (n_classes or len(outcome.edges) + 1):
+                raise ValueError("a distribution of targets or predictions has the wrong number of bins")
 
     @property
     def n_classes(self) -> int:
         """0 for a regression."""
         return len(self.classes or ())
+
+
+def _label_type(label: Label) -> type:
+    """Whole numbers and fractions are one type."""
+    return float if type(label) is int else type(label)
+
+
+def _nests_deeper(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    inside = value.values() if isinstance(value, dict) else value
+    return not depth or any(_nests_deeper(each, depth - 1) for each in inside)
 
 
 class _Versioned(msgspec.Struct):

@@ -1,6 +1,7 @@
 """A forest as an ONNX graph. docs/artefact.md describes the result."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -40,24 +41,40 @@ def scoring_model(forest: Forest, decision: Decision) -> Any:
     """The model that gives a forest's scores, without its metadata."""
     model = new_model(forest.n_columns)
     graph = model.graph
-    total = _add_sums(graph, forest) if forest.values.shape[1] == 1 else _add_lookups(graph, forest)
-    n_trees = add_constant(graph, "n_trees", np.array(float(forest.n_trees)))
-    mean = add_operator(
-        graph, "Div", [total, n_trees], PROBABILITIES if forest.n_classes not in (0, 2) else "mean"
-    )
-    if not forest.n_classes:
-        if forest.offset:
-            mean = add_operator(
-                graph, "Add", [mean, add_constant(graph, OFFSET, np.array(forest.offset))], "moved"
-            )
+    sums = _add_sums(graph, forest) if forest.values.shape[1] == 1 else _add_lookups(graph, forest)
+    add_scores(graph, sums, forest.n_trees, forest.n_classes, forest.offset, decision)
+    return model
+
+
+def add_scores(
+    graph: Any, sums: list[str], n_trees: int, n_classes: int, offset: float, decision: Decision
+) -> None:
+    """Add the operators that turn each group of trees' sum into the outputs, and declare those."""
+    total = sums[0] if len(sums) == 1 else add_operator(graph, "Sum", sums, "total")
+    count = add_constant(graph, "n_trees", np.array(float(n_trees)))
+    mean = add_operator(graph, "Div", [total, count], PROBABILITIES if n_classes not in (0, 2) else "mean")
+    if not n_classes:
+        if offset:
+            mean = add_operator(graph, "Add", [mean, add_constant(graph, OFFSET, np.array(offset))], "moved")
         add_operator(graph, "Squeeze", [mean, add_constant(graph, "last_axis", np.array([1]))], PREDICTION)
         declare(graph.output, PREDICTION, "f8")
-        return model
-    if forest.n_classes == 2:
+        return
+    if n_classes == 2:
         rest = add_operator(graph, "Sub", [add_constant(graph, "one", np.array(1.0)), mean], "rest")
         add_operator(graph, "Concat", [rest, mean], PROBABILITIES, axis=1)
-    add_decision(graph, forest.n_classes, decision)
-    return model
+    add_decision(graph, n_classes, decision)
+
+
+def add_lookups(graph: Any, values: Floats, groups: Iterable[str]) -> list[str]:
+    """For each group of trees, whose operator gives a row of `values` for each tree, the sum of the rows."""
+    table = add_constant(graph, VALUE_TABLE, values)
+    tree_axis = add_constant(graph, "tree_axis", np.array([1]))
+    sums = []
+    for name in groups:
+        rows = add_operator(graph, "Cast", [name], f"{name}_rows", to=_INT64)
+        found = add_operator(graph, "Gather", [table, rows], f"{name}_values")
+        sums.append(add_operator(graph, "ReduceSum", [found, tree_axis], f"{name}_sum", keepdims=0))
+    return sums
 
 
 def leaves_model(forest: Forest) -> Any:
@@ -85,7 +102,8 @@ def add_decision(graph: Any, n_classes: int, decision: Decision) -> None:
     declare(graph.output, PROBABILITIES, "f8", n_classes)
 
 
-def _groups(forest: Forest) -> list[range]:
+def groups_of(forest: Forest) -> list[range]:
+    """The trees of each operator."""
     size = max(1, round(_NODES_PER_OPERATOR * forest.n_trees / len(forest.nodes)))
     return [range(*ends) for ends in itertools.pairwise([*range(0, forest.n_trees, size), forest.n_trees])]
 
@@ -95,33 +113,20 @@ def _value_rows(forest: Forest) -> Array:
     return np.where(forest.nodes["kind"] == LEAF, forest.nodes["child"], 0)
 
 
-def _add_sums(graph: Any, forest: Forest) -> str:
+def _add_sums(graph: Any, forest: Forest) -> list[str]:
     """One number a leaf: it is the leaf's weight, and the operators add the trees up."""
     outputs = forest.values[_value_rows(forest), 0] - forest.offset
-    return _add_total(
-        graph, [_add_trees(graph, forest, trees, outputs, summed=True) for trees in _groups(forest)]
-    )
+    return [_add_trees(graph, forest, trees, outputs, summed=True) for trees in groups_of(forest)]
 
 
-def _add_lookups(graph: Any, forest: Forest) -> str:
+def _add_lookups(graph: Any, forest: Forest) -> list[str]:
     """Several numbers a leaf: its weight is a row of a table, in which equal leaves share a row."""
     values = np.ascontiguousarray(forest.values)
     whole_rows = values.view(np.dtype((np.void, values.strides[0]))).ravel()
     _, first, row_of = np.unique(whole_rows, return_index=True, return_inverse=True)
-    table = add_constant(graph, VALUE_TABLE, values[first])
-    tree_axis = add_constant(graph, "tree_axis", np.array([1]))
     outputs = row_of[_value_rows(forest)].astype(np.float64)
-    sums = []
-    for trees in _groups(forest):
-        name = _add_trees(graph, forest, trees, outputs, summed=False)
-        rows = add_operator(graph, "Cast", [name], f"{name}_rows", to=_INT64)
-        found = add_operator(graph, "Gather", [table, rows], f"{name}_values")
-        sums.append(add_operator(graph, "ReduceSum", [found, tree_axis], f"{name}_sum", keepdims=0))
-    return _add_total(graph, sums)
-
-
-def _add_total(graph: Any, sums: list[str]) -> str:
-    return sums[0] if len(sums) == 1 else add_operator(graph, "Sum", sums, "total")
+    groups = (_add_trees(graph, forest, trees, outputs, summed=False) for trees in groups_of(forest))
+    return add_lookups(graph, values[first], groups)
 
 
 def _add_trees(graph: Any, forest: Forest, trees: range, outputs: Floats, *, summed: bool) -> str:

@@ -1,8 +1,9 @@
 """A published model, running in onnxruntime."""
 
+import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,9 +15,10 @@ import onnxruntime
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.artefact import MAX_BYTES, read_artefact
 from rimba.runtime.encoding import Encoder
-from rimba.runtime.errors import ArtefactError, NotFoundError, RimbaError
+from rimba.runtime.errors import MAX_PROBLEMS, ArtefactError, NotFoundError, Problem, RimbaError, SchemaError
 from rimba.runtime.explaining import Explainer, Explanations
 from rimba.runtime.folder import MODEL_FILE, Version, model_names, version_at, versions_of
+from rimba.runtime.foreign import ForeignGraph, share_memory
 from rimba.runtime.forest import Forest, Scores
 from rimba.runtime.graph import INPUT, LEAVES, leaves_model, output_names
 from rimba.runtime.intervals import Intervals
@@ -34,6 +36,10 @@ Finder: TypeAlias = Callable[[Floats], Array]
 """Gives the leaves of encoded rows, as `Model.leaves` does."""
 
 
+class _NoScoreError(Exception):
+    """A foreign graph gave no score for some row of a block."""
+
+
 class Model:
     """One model file, checked and ready to score. It is safe to share between threads."""
 
@@ -47,7 +53,8 @@ class Model:
         """None for a file outside a model folder."""
         self.encoder = Encoder(self.card.features)
         self.classes = np.array(self.card.classes or ())
-        self._session = _open_session(content)
+        self._session = open_session(content, is_foreign=self._forest is None)
+        self._foreign = ForeignGraph(self._session, self.card) if self._forest is None else None
         self._outputs = output_names(self.card.n_classes)
         row_bytes = 8 * max(self.card.trees, 1) * self.card.n_classes if self.card.n_classes > 2 else 1
         self._block_rows = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // row_bytes))
@@ -58,7 +65,8 @@ class Model:
         if self._forest is None:
             raise RimbaError(
                 f"{self.name} is a graph from another tool, whose trees Rimba can't read; "
-                "it can be served, scored and evaluated, but for this, train it with `rimba train`"
+                "it can be served, scored, evaluated and exported, but for this, train it with `rimba train` "
+                "or publish the scikit-learn forest itself"
             )
         return self._forest
 
@@ -138,12 +146,27 @@ class Model:
         return RowRules(self.card, self.forest)
 
     def score(self, matrix: Floats, *, n_threads: int = 1) -> Scores:
-        """Score encoded rows. The GIL is released meanwhile."""
+        """Score encoded rows. The GIL is released meanwhile. Only a foreign graph may refuse a row."""
+        try:
+            return self._score(matrix, n_threads)
+        except _NoScoreError:
+            problems = list(itertools.islice(self.unscorable(matrix), MAX_PROBLEMS))
+        if not problems:
+            raise MemoryError("the imported graphs have used all the memory that they are allowed")
+        raise SchemaError(problems)
+
+    def unscorable(self, matrix: Floats) -> Iterator[Problem]:
+        """A problem for each encoded row that a foreign graph fails on or has no answer for."""
+        return self._foreign.problems(matrix) if self._foreign and len(matrix) else iter(())
+
+    def _score(self, matrix: Floats, n_threads: int) -> Scores:
         if 0 < len(matrix) <= (self._block_rows if n_threads == 1 else 256):
             return self._run(matrix)
         if not len(matrix):
-            one_row = self._run(np.zeros((1, self.encoder.n_columns)))
-            return Scores(*(output[:0] for output in one_row if output is not None))
+            n_classes = self.card.n_classes
+            return (
+                Scores(np.empty(0, np.int64), np.empty((0, n_classes))) if n_classes else Scores(np.empty(0))
+            )
         parts = blocks(len(matrix), min(self._block_rows, -(-len(matrix) // n_threads)))
         scores = in_threads(lambda rows: self._run(matrix[rows]), parts, n_threads)
         return Scores(
@@ -159,10 +182,14 @@ class Model:
 
     @cached_property
     def _leaves_session(self) -> Any:
-        return _open_session(leaves_model(self.forest).SerializeToString())
+        return open_session(leaves_model(self.forest).SerializeToString())
 
     def _run(self, matrix: Floats) -> Scores:
-        return Scores(*self._session.run(self._outputs, {INPUT: matrix}))
+        if self._foreign is None:
+            return Scores(*self._session.run(self._outputs, {INPUT: matrix}))
+        if (scores := self._foreign.run(matrix)) is None:
+            raise _NoScoreError
+        return scores
 
 
 def load(model: str | os.PathLike[str]) -> Model:
@@ -220,14 +247,19 @@ def load_file(path: Path) -> Model:
         raise ArtefactError(f"{path} can't be loaded: {error}") from None
 
 
-def _open_session(content: bytes) -> Any:
+def open_session(content: bytes, *, is_foreign: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
+    if is_foreign:
+        share_memory()
+        options.add_session_config_entry("session.use_env_allocators", "1")
     # Callers bring their own threads, so a row's sum never depends on how its batch was divided.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False  # it would keep a plan for every batch size
     options.log_severity_level = 4
     try:
-        return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            content, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
     except Exception as error:  # its errors share no base class
         raise ArtefactError(f"onnxruntime refuses it ({str(error)[:300]})") from None

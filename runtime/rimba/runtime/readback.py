@@ -9,12 +9,26 @@ from typing import Any
 import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
+from rimba.runtime.card import Card
 from rimba.runtime.forest import LEAF, MAX_COLUMNS, NODE, NUMBER, SET, Forest, value_width
-from rimba.runtime.graph import BRANCH_LEQ, BRANCH_MEMBER, OFFSET, SPARE_MEMBER, VALUE_TABLE
+from rimba.runtime.graph import (
+    BRANCH_LEQ,
+    BRANCH_MEMBER,
+    INPUT,
+    OFFSET,
+    SPARE_MEMBER,
+    VALUE_TABLE,
+    add_lookups,
+    add_scores,
+    new_model,
+)
 from rimba.runtime.messages import tensor_array
+from rimba.runtime.schema import columns_of
 
 MAX_DEPTH = 2_000
 """onnxruntime builds trees by recursion, and a far deeper one overflows its stack."""
+MAX_VALUE = 1e301
+"""Of a leaf or its training weight. Sums of millions of such values still fit in a float."""
 
 _SPLIT_LISTS = (
     "featureids",
@@ -24,6 +38,13 @@ _SPLIT_LISTS = (
     "falseleafs",
     "falsenodeids",
 )
+_ATTRIBUTES = {f"nodes_{name}" for name in (*_SPLIT_LISTS, "modes", "splits")} | {
+    "n_targets",
+    "tree_roots",
+    "leaf_targetids",
+    "leaf_weights",
+    "membership_values",
+}
 
 
 def tree_operators(graph: Any) -> list[dict[str, Any]]:
@@ -37,14 +58,14 @@ def read_forest(graph: Any, leaf_weights: Floats, n_columns: int, n_classes: int
 
     `leaf_weights` has the training weight of each of the graph's leaves, in its order.
     """
-    _require(n_columns <= MAX_COLUMNS, "it has too many columns")
+    require(n_columns <= MAX_COLUMNS, "it has too many columns")
     operators = tree_operators(graph)
-    _require(len(operators) > 0, "it has no trees")
+    require(len(operators) > 0, "it has no trees")
     runs, roots, outputs = [], [], []
     n_nodes = n_leaves = 0
     for operator in operators:
         outputs.append(tensor_array(operator["leaf_weights"].t, "f8").ravel())
-        nodes, tree_roots = _read_nodes(operator, len(outputs[-1]), n_columns)
+        nodes, tree_roots = _read_nodes(operator, len(outputs[-1]), n_columns, value_width(n_classes) == 1)
         nodes["child"] += np.where(nodes["kind"] == LEAF, np.uint32(n_leaves), np.uint32(n_nodes))
         runs.append(nodes.view(np.uint8))
         roots.append(tree_roots + n_nodes)
@@ -52,41 +73,69 @@ def read_forest(graph: Any, leaf_weights: Floats, n_columns: int, n_classes: int
     nodes = np.concatenate(runs).view(NODE)
     leaves = np.flatnonzero(nodes["kind"] == LEAF)
     leaf_ids = nodes["child"][leaves]
-    _require(len(leaf_weights) == n_leaves, "it lacks a training weight for each leaf")
-    _require(bool(np.all((leaf_weights > 0) & (leaf_weights < np.inf))), "a training weight is not positive")
+    require(len(leaf_weights) == n_leaves, "it lacks a training weight for each leaf")
+    require(
+        bool(np.all((leaf_weights > 0) & (leaf_weights < MAX_VALUE))), "a training weight is out of range"
+    )
     nodes["threshold"][leaves] = leaf_weights[leaf_ids]
     values, rows = _read_values(graph, np.concatenate(outputs), n_classes)
     nodes["child"][leaves] = rows[leaf_ids]
     members, set_bounds = _read_sets(operators, nodes)
     bounds = np.append(np.concatenate(roots), n_nodes)
     forest = Forest(nodes, bounds, values, members, set_bounds, n_columns, n_classes)
-    _require(not is_too_deep(forest), f"a tree is more than {MAX_DEPTH:,} levels deep")
+    require(not is_too_deep(forest), f"a tree is more than {MAX_DEPTH:,} levels deep")
     return forest
+
+
+def check_against_card(model: Any, forest: Forest, card: Card) -> None:
+    """Raise ValueError unless the trees fit the card, and the rest of the graph is the one we would write."""
+    require(card.trees == forest.n_trees, "its card has another number of trees")
+    if len(forest.members):
+        n_categories = np.array([len(column.feature.categories) for column in columns_of(card.features)])
+        limits = n_categories[forest.nodes["column"][forest.nodes["kind"] == SET]]
+        require(bool(np.all(forest.members[forest.set_bounds[1:] - 1] <= limits)), "a member is no category")
+    graph, expected = model.graph, new_model(forest.n_columns)
+    trees = [operator for operator in graph.node if operator.op_type == "TreeEnsemble"]
+    require(
+        all(list(each.input) == [INPUT] and len(each.output) == 1 for each in trees), "its trees are miswired"
+    )
+    sums = [operator.output[0] for operator in trees]
+    if value_width(card.n_classes) > 1:
+        sums = add_lookups(expected.graph, forest.values, sums)
+    add_scores(expected.graph, sums, forest.n_trees, card.n_classes, _read_offset(graph), card.decision)
+    others = [operator for operator in graph.node if operator.op_type != "TreeEnsemble"]
+    fields = ("input", "output", "initializer", "value_info")
+    is_ours = others == list(expected.graph.node) and model.opset_import == expected.opset_import
+    is_ours &= all(getattr(graph, field) == getattr(expected.graph, field) for field in fields)
+    require(is_ours, "its graph is not the one that its card describes")
 
 
 def is_too_deep(forest: Forest) -> bool:
     return any(True for _ in itertools.islice(forest.levels(), MAX_DEPTH, MAX_DEPTH + 1))
 
 
-def _require(condition: bool, problem: str) -> None:
+def require(condition: bool, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
 
 
-def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int) -> tuple[Array, Array]:
+def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int, summed: bool) -> tuple[Array, Array]:
     """One operator's nodes and roots. A leaf's `child` is its id, and a set's `threshold` its split's id."""
+    require(operator.keys() <= _ATTRIBUTES, "its trees have an unknown attribute")
     modes = tensor_array(operator["nodes_modes"].t, "u1").ravel()
     thresholds = tensor_array(operator["nodes_splits"].t, "f8").ravel()
     lists = [np.asarray(operator[f"nodes_{name}"].ints, np.int64) for name in _SPLIT_LISTS]
     columns, missing_left, true_leaf, true_id, false_leaf, false_id = lists
     roots = np.asarray(operator["tree_roots"].ints, np.int64)
     n_splits = len(modes)
-    _require(all(len(entries) == n_splits for entries in [thresholds, *lists]), "its lists differ in length")
-    _require(len(operator["leaf_targetids"].ints) == n_leaves, "its lists differ in length")
-    _require(len(roots) > 0 and roots[0] == 0 and roots[-1] < n_splits, "a root is out of range")
-    _require(bool(np.all(np.diff(roots) > 0)), "its roots are out of order")
-    _require(bool(np.all((modes == BRANCH_LEQ) | (modes == BRANCH_MEMBER))), "a split has an unknown mode")
-    _require(columns.min() >= 0 and columns.max() < n_columns, "a split's column is out of range")
+    require(all(len(entries) == n_splits for entries in [thresholds, *lists]), "its lists differ in length")
+    require(len(operator["leaf_targetids"].ints) == n_leaves, "its lists differ in length")
+    require(len(roots) > 0 and roots[0] == 0 and roots[-1] < n_splits, "a root is out of range")
+    require(bool(np.all(np.diff(roots) > 0)), "its roots are out of order")
+    require(bool(np.all((modes == BRANCH_LEQ) | (modes == BRANCH_MEMBER))), "a split has an unknown mode")
+    require(columns.min() >= 0 and columns.max() < n_columns, "a split's column is out of range")
+    require(not np.any((missing_left | true_leaf | false_leaf) >> 1), "a flag is out of range")
+    require(not np.isnan(thresholds).any(), "a threshold is not a number")
 
     # The children of a tree's j-th split become its nodes 2j + 1 and 2j + 2.
     splits = np.arange(n_splits)
@@ -99,12 +148,16 @@ def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int) -> tupl
     split_node[roots] = root_nodes
     for is_leaf, ids, node in ((true_leaf != 0, true_id, left), (false_leaf != 0, false_id, left + 1)):
         within = np.where(is_leaf, (ids >= 0) & (ids < n_leaves), (ids > splits) & (ids < tree_end))
-        _require(bool(within.all()), "a split's child is out of range")
+        require(bool(within.all()), "a split's child is out of range")
         leaf_node[ids[is_leaf]] = node[is_leaf]
         split_node[ids[~is_leaf]] = node[~is_leaf]
     # There are as many places as nodes, so if each node has one, no node has two.
     whole = n_leaves == n_splits + len(roots) and split_node.min() >= 0 and leaf_node.min() >= 0
-    _require(whole, "its splits don't form trees")
+    require(whole, "its splits don't form trees")
+    targets = np.asarray(operator["leaf_targetids"].ints, np.int64)
+    wanted = 0 if summed else np.searchsorted(root_nodes, leaf_node, "right") - 1
+    is_counted_once = operator["n_targets"].i == (1 if summed else len(roots)) and np.all(targets == wanted)
+    require(bool(is_counted_once), "a leaf's target is not its tree's")
 
     nodes = np.zeros(n_splits + n_leaves, NODE)
     nodes["child"][leaf_node] = np.arange(n_leaves)
@@ -120,15 +173,20 @@ def _read_values(graph: Any, outputs: Floats, n_classes: int) -> tuple[Floats, A
     """The table of values, and the row of it for each of the graph's leaves."""
     constants = {tensor.name: tensor for tensor in graph.initializer}
     if value_width(n_classes) == 1:
-        offset = tensor_array(constants[OFFSET], "f8").item() if OFFSET in constants else 0.0
-        values, rows = outputs[:, None] + offset, np.arange(len(outputs))
+        with np.errstate(all="ignore"):
+            values, rows = outputs[:, None] + _read_offset(graph), np.arange(len(outputs))
     else:
         values = tensor_array(constants[VALUE_TABLE], "f8").copy()
-        _require(values.shape[1:] == (n_classes,), "its table of probabilities has the wrong shape")
-        _require(bool(np.all((outputs >= 0) & (outputs < len(values)))), "a leaf's row is out of range")
+        require(values.shape[1:] == (n_classes,), "its table of probabilities has the wrong shape")
+        require(bool(np.all((outputs >= 0) & (outputs < len(values)))), "a leaf's row is out of range")
         rows = outputs.astype(np.int64)
-    _require(bool(np.isfinite(values).all()), "a leaf's value is not finite")
+    low, high = (0, 1) if n_classes else (-MAX_VALUE, MAX_VALUE)
+    require(bool(low <= values.min() and values.max() <= high), "a leaf's value is out of range")
     return values, rows
+
+
+def _read_offset(graph: Any) -> float:
+    return next((tensor_array(each, "f8").item() for each in graph.initializer if each.name == OFFSET), 0.0)
 
 
 def _read_sets(operators: list[dict[str, Any]], nodes: Array) -> tuple[Array, Array]:
@@ -139,13 +197,17 @@ def _read_sets(operators: list[dict[str, Any]], nodes: Array) -> tuple[Array, Ar
     for operator in operators:
         count = np.count_nonzero(tensor_array(operator["nodes_modes"].t, "u1") == BRANCH_MEMBER)
         if not count:
+            require("membership_values" not in operator, "it has a set but no set split")
             continue
         listed = tensor_array(operator["membership_values"].t, "f8").ravel()
         listed = listed[listed != SPARE_MEMBER]
         ends = np.flatnonzero(np.isnan(listed))
         lengths = np.diff(ends, prepend=-1) - 1
-        _require(len(ends) == count and lengths.min() > 0, "it lacks a set for each set split")
-        _require(not np.any(np.diff(listed) <= 0), "a set is out of order")
+        require(
+            len(ends) == count and ends[-1] == len(listed) - 1 and lengths.min() > 0,
+            "it lacks a set for each set split",
+        )
+        require(not np.any(listed[1:] <= listed[:-1]), "a set is out of order")
         # The file lists sets by their splits' ids; each node's rank among those finds its own.
         order = np.argsort(np.argsort(nodes["threshold"][set_nodes[n_sets : n_sets + count]]))
         lengths, ends = lengths[order], ends[order]
@@ -154,5 +216,5 @@ def _read_sets(operators: list[dict[str, Any]], nodes: Array) -> tuple[Array, Ar
         n_sets += int(count)
     nodes["threshold"][set_nodes] = np.arange(n_sets)
     codes = np.concatenate(members)
-    _require(bool(np.all((codes >= 1) & (codes < 2**31) & (codes == np.floor(codes)))), "a member is no code")
+    require(bool(np.all((codes >= 1) & (codes < 2**31) & (codes == np.floor(codes)))), "a member is no code")
     return codes.astype(np.int32), np.cumsum(np.concatenate(sizes))
