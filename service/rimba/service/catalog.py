@@ -142,6 +142,8 @@ class Catalog:
         try:
             while (file := self._wanted(name)) != self._live_files.get(name):
                 served = await self.loader.load(file) if file else None
+                if served and name in self.live and self.live[name].has_given_details:
+                    await asyncio.to_thread(served.warm_details)
                 if file is None or (served and file == self._wanted(name)):
                     await asyncio.to_thread(self._monitor.live, name, served.model if served else None)
                     self._set_live(name, file, served)

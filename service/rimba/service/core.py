@@ -5,7 +5,8 @@
     up to 1 MB       on a thread          on that thread
     larger           in a parser process  on a thread kept for large requests
 
-A CSV or Arrow body of any size is read in a parser process.
+A CSV or Arrow body of any size is read in a parser process. Explanations and intervals are made on threads,
+since a model's first one builds tables.
 """
 
 import asyncio
@@ -45,6 +46,7 @@ class Core:
         self._limits, self._monitor = limits, monitor
         self._batcher = Batcher(monitor)
         self._medium, self._large = _Lane("medium", 2), _Lane("large", 1)
+        self._details = _Lane("details", 2)
         self._n_small = 0
 
     async def respond(self, protocol: Protocol, served: Served, request: Request) -> Response:
@@ -54,6 +56,8 @@ class Core:
         if self._n_small >= self._limits.max_queue:
             raise _overloaded()
         question = protocol.read(request, served.intake)
+        if question.explain or question.interval is not None:
+            return await self._off_loop(self._details, protocol, served, question)
         if len(question.matrix) > served.rows_per_turn:
             return await self._off_loop(self._medium, protocol, served, question)
         self._n_small += 1
@@ -67,7 +71,7 @@ class Core:
         return Response([documents.encode(reply.document)], reply.tensors)
 
     def close(self) -> None:
-        for lane in (self._medium, self._large):
+        for lane in (self._medium, self._large, self._details):
             lane.threads.shutdown(wait=False, cancel_futures=True)
             lane.parser.close()
 
@@ -97,11 +101,14 @@ class Core:
         else:
             question = protocol.read(given, served.intake)
         documents.check_values(len(question.matrix) * served.card.n_classes, self._limits)
-        reply = protocol.write(served, question, Answer(*score(served, question.matrix, self._monitor)))
+        answer = served.with_details(question, score(served, question.matrix, self._monitor))
+        reply = protocol.write(served, question, answer)
         return Response(list(documents.encode_in_pieces(reply.document)), reply.tensors)
 
     def _report_backlog(self) -> None:
-        longest = max(self._n_small, self._medium.n_requests, self._large.n_requests)
+        longest = max(
+            self._n_small, self._medium.n_requests, self._large.n_requests, self._details.n_requests
+        )
         self._monitor.backlog(longest / self._limits.max_queue)
 
 

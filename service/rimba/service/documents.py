@@ -1,7 +1,8 @@
 """JSON in and out: checked against the limits before it is parsed, and written without a long pause."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,6 +18,21 @@ _VALUES_PER_PIECE = 4096
 """Writing this many holds the GIL for about half a millisecond."""
 
 _encoder = msgspec.json.Encoder(enc_hook=np.ndarray.tolist)
+
+
+@dataclass
+class Deferred:
+    """A list for `encode_in_pieces` to make a slice at a time. It holds `size` numbers in all."""
+
+    length: int
+    size: int
+    take: Callable[[slice], list[Any]]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, part: slice) -> list[Any]:
+        return self.take(part)
 
 
 def check_outline(body: bytes, limits: Limits) -> None:
@@ -85,10 +101,11 @@ def encode_in_pieces(document: Any) -> Iterator[bytes]:
             yield b"," if number else b"["
             yield from encode_in_pieces(value)
         yield b"]"
-    elif isinstance(document, np.ndarray) and document.size:
-        step = max(1, _VALUES_PER_PIECE * len(document) // document.size)
+    elif isinstance(document, np.ndarray | Deferred):
+        step = max(1, _VALUES_PER_PIECE * len(document) // max(document.size, 1))
+        yield b"["
         for start in range(0, len(document), step):
-            yield (b"," if start else b"[") + encode(document[start : start + step])[1:-1]
+            yield (b"," if start else b"") + encode(document[start : start + step])[1:-1]
         yield b"]"
     else:
         yield encode(document)

@@ -90,23 +90,23 @@ class Intake:
         self.check_size(len(values))
         return self.encoder.encode(values)
 
-    def usual_instances(self, body: bytes) -> Encoded | None:
+    def usual_instances(self, body: bytes) -> tuple[Encoded, float | None] | None:
         """`{"instances": [...]}` with plain numbers for numeric features, parsed straight into its types.
 
-        None for any other body: what that means is for the value rules to say.
+        Gives the rows and the body's `interval`. None for any other body: that is left to the value rules.
         """
         for decoder in self._decoders:
             try:
-                rows = decoder.decode(body).instances
+                rows, interval = _astuple(decoder.decode(body))
             except ValueError:
                 continue
             self.check_size(len(rows))
             n_features = len(self.encoder.names)
             values: Any = itertools.chain.from_iterable(map(_astuple, rows))
             if self._ruled and (values := self._apply_rules(list(values))) is None:
-                return self.encoder.encode_rows([_astuple(row) for row in rows])
+                return self.encoder.encode_rows([_astuple(row) for row in rows]), interval
             floats = np.fromiter(values, np.float64, len(rows) * n_features)  # None becomes NaN
-            return Encoded(self.encoder.widen(floats.reshape(-1, n_features)), {}, [])
+            return Encoded(self.encoder.widen(floats.reshape(-1, n_features)), {}, []), interval
         return None
 
     def _apply_rules(self, values: list[Any]) -> list[Any] | None:
@@ -135,7 +135,11 @@ class Intake:
         with suppress(ValueError):  # msgspec takes no field whose name JSON must escape
             rows.insert(0, msgspec.defstruct("Row", fields, rename=names, gc=False))
         bodies = [
-            msgspec.defstruct("Body", [("instances", GenericAlias(list, row))], forbid_unknown_fields=True)
+            msgspec.defstruct(
+                "Body",
+                [("instances", GenericAlias(list, row)), ("interval", float | None, None)],
+                forbid_unknown_fields=True,
+            )
             for row in rows
         ]
         return [msgspec.json.Decoder(body) for body in bodies]

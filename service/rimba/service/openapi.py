@@ -66,7 +66,8 @@ def _server_paths() -> dict[str, Any]:
 
 def _model_paths(served: Served, rows: Schema) -> dict[str, Any]:
     card, example = served.card, schemas.example_row(served.card)
-    as_table = {
+    instances = {
+        _JSON: {"schema": schemas.predict_request(card, rows), "example": {"instances": [example]}},
         tables.CSV: {"schema": TEXT, "example": _as_csv(example)},
         tables.ARROW_STREAM: {},
     }
@@ -87,17 +88,15 @@ def _model_paths(served: Served, rows: Schema) -> dict[str, Any]:
     )
     infer["responses"]["200"]["content"]["application/octet-stream"] = {}
     operations = {
-        "/v1/{}:predict": _post(
-            "Predict",
-            {_JSON: {"schema": object_of({"instances": rows}), "example": {"instances": [example]}}}
-            | as_table,
-            schemas.predict_reply(card),
+        "/v1/{}:predict": _post("Predict", instances, schemas.predict_reply(card)),
+        "/v1/{}:explain": _post(
+            "Predict, and say why", instances, schemas.predict_reply(card, explained=True)
         ),
         "/v1/{}/invocations": _post(
             "Predict, in MLflow's shapes",
             {
                 _JSON: {
-                    "schema": schemas.invocations_request(rows),
+                    "schema": schemas.invocations_request(card, rows),
                     "example": {"dataframe_records": [example]},
                 }
             },
@@ -110,6 +109,8 @@ def _model_paths(served: Served, rows: Schema) -> dict[str, Any]:
         "/v2/{}": _get("Its inputs and outputs", metadata),
         "/v2/{}/ready": _get("Whether it can answer", object_of({"name": TEXT, "ready": BOOLEAN})),
     }
+    if card.kind == "foreign":
+        del operations["/v1/{}:explain"]
     model = f"models/{quote(served.name)}"
     by_number = {
         "tags": [f"{served.name}, by version"],

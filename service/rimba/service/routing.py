@@ -13,6 +13,7 @@ HEALTH_PATHS = ("/v2/health/live", "/v2/health/ready", "/ping")
 _MODEL_PATH = re.compile(r"(/v[12])/models/([^/:]+)(?:/versions/([^/:]+))?([:/]\w+)?")
 _PROTOCOLS = {
     ("/v1", ":predict"): v1.PREDICT,
+    ("/v1", ":explain"): v1.EXPLAIN,
     ("/v1", "/invocations"): mlflow.INVOCATIONS,
     ("/v2", "/infer"): v2.INFER,
 }

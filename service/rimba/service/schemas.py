@@ -54,16 +54,32 @@ def predictions(card: Card) -> Schema:
     return array_of({"type": sorted({_LABEL_TYPES[type(c)] for c in card.classes}), "enum": card.classes})
 
 
-def predict_reply(card: Card) -> Schema:
+def predict_request(card: Card, rows: Schema) -> Schema:
+    """A level that is too high for the model's held-out rows is refused, so the maximum says so."""
+    residuals = card.evaluation.residuals if card.evaluation else None
+    if residuals is None or residuals.n_rows < 2:
+        return object_of({"instances": rows}, interval={"type": "null"})
+    level = {"exclusiveMinimum": 0, "maximum": 1 - 2 / (residuals.n_rows + 1), "examples": [0.9]}
+    return object_of({"instances": rows}, interval=nullable(NUMBER) | level)
+
+
+def predict_reply(card: Card, *, explained: bool = False) -> Schema:
     fields = {"model_name": TEXT, "model_version": TEXT, "predictions": predictions(card)}
     if card.classes:
         fields |= {"classes": predictions(card), "probabilities": array_of(array_of(NUMBER))}
-    return object_of(fields, warnings=array_of(TEXT))
+    if explained:
+        contributions = object_of({feature.name: NUMBER for feature in card.features})
+        fields["explanations"] = array_of(
+            object_of({"baseline": NUMBER, "contributions": contributions}, rule=TEXT)
+        )
+    intervals = {} if card.classes else {"intervals": array_of(array_of(NUMBER, minItems=2, maxItems=2))}
+    return object_of(fields, warnings=array_of(TEXT), **intervals)
 
 
-def invocations_request(rows: Schema) -> Schema:
+def invocations_request(card: Card, rows: Schema) -> Schema:
     names = nullable(array_of({"type": ["string", "integer"]}))
-    either = {"anyOf": [rows, {"type": "object", "description": "A list of values for each feature."}]}
+    columns = {"type": "object", "required": [feature.name for feature in card.features]}
+    either = {"anyOf": [rows, columns | {"description": "A list of values, or one, for each feature."}]}
     shapes = {
         "dataframe_split": object_of({"data": array_of({"type": "array"})}, columns=names),
         "dataframe_records": rows,

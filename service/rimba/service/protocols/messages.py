@@ -10,6 +10,7 @@ from rimba.runtime.encoding import Encoded
 from rimba.service.intake import Intake
 
 if TYPE_CHECKING:
+    from rimba.runtime.explaining import Explanations
     from rimba.service.served import Served
 
 
@@ -29,6 +30,9 @@ class Question(msgspec.Struct, gc=False):
     warnings: list[str]
     context: Any = None
     """Whatever the protocol needs in order to write its reply."""
+    explain: bool = False
+    interval: float | None = None
+    """The level of the prediction intervals asked for."""
 
     @classmethod
     def of(cls, encoded: Encoded, context: Any = None) -> "Question":
@@ -39,6 +43,8 @@ class Answer(msgspec.Struct, gc=False):
     predictions: Array
     """Values, or indices into the classes."""
     probabilities: Floats | None = None
+    explanations: "Explanations | None" = None
+    intervals: Floats | None = None
 
 
 class Reply(msgspec.Struct, gc=False):

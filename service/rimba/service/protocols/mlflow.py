@@ -34,7 +34,8 @@ def read(request: Request, intake: Intake) -> Question:
     if request.media_type in tables.MEDIA_TYPES:
         return tables.read(request, intake)
     documents.check_outline(request.body, intake.limits)
-    return Question.of(intake.usual_instances(request.body) or _read_any_shape(request.body, intake))
+    usual = intake.usual_instances(request.body)
+    return Question.of(usual[0] if usual else _read_any_shape(request.body, intake))
 
 
 def write(served: "Served", question: Question, answer: Answer) -> Reply:
