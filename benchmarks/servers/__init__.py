@@ -1,0 +1,1 @@
+"""What the serving benchmarks run: the peers, their models, and the load."""
