@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx
+import numpy as np
+import polars as pl
 import psutil
 import pytest
 
@@ -106,3 +108,49 @@ def serve_module(tmp_path_factory):
     """The same, for a server that a module's tests share."""
     with _servers(tmp_path_factory) as start:
         yield start
+
+
+@pytest.fixture(scope="session")
+def shop():
+    """A table with every type of feature and missing values, and three targets."""
+    rng = np.random.default_rng(0)
+    n_rows = 600
+    price = np.where(rng.random(n_rows) < 0.1, np.nan, rng.gamma(3, 10, n_rows).round(2))
+    city = rng.choice(["Oslo", "São Paulo", "Київ", "3"], n_rows)
+    placed = np.datetime64("2024-01-01", "us") + rng.integers(0, 365 * 86400, n_rows).astype("m8[s]")
+    spend = np.nan_to_num(price, nan=70) + 20 * (city == "Київ") + rng.normal(0, 5, n_rows)
+    features = pl.DataFrame(
+        {"price": price, "city": city, "placed": placed, "items": rng.integers(1, 9, n_rows)}
+    )
+    size = np.array(["small", "середній", "large"])[np.digitize(spend, [28, 48])]
+    return features, {"size": size, "spend": spend, "big": spend > 40}
+
+
+@pytest.fixture(scope="session")
+def shop_models(shop, tmp_path_factory):
+    """A model for each of the shop's targets, and `plain`: integer labels from three numbers, x0 to x2."""
+    from rimba.training import RandomForestClassifier, RandomForestRegressor, publish
+
+    features, targets = shop
+    classic = {"max_features": 2, "min_samples_leaf": 1, "random_state": 0}
+    models = tmp_path_factory.mktemp("shop") / "models"
+    for name, target in targets.items():
+        kind = RandomForestRegressor if name == "spend" else RandomForestClassifier
+        publish(kind(n_estimators=12, **classic).fit(features, target), models, name)
+    X = np.random.default_rng(1).normal(size=(300, 3))
+    publish(RandomForestClassifier(n_estimators=8, **classic).fit(X, 7 * (X.sum(1) > 0)), models, "plain")
+    return models
+
+
+@pytest.fixture(scope="session")
+def shop_server(shop_models, tmp_path_factory):
+    """Shared, so a test must not change its folder."""
+    with _servers(tmp_path_factory) as start:
+        yield start(shop_models)
+
+
+@pytest.fixture(scope="session")
+def shop_rows(shop):
+    """The shop's features as a JSON client would send them."""
+    features = shop[0].with_columns(pl.col("price").fill_nan(None), pl.col("placed").dt.to_string("%FT%T"))
+    return features.to_dicts()
