@@ -39,7 +39,8 @@ def test_schemathesis_finds_no_failure_and_no_breach(shop_server, tmp_path):
         '[[operations]]\ninclude-path-regex = "/(infer|invocations)$|/versions/.*:"\n'
         "checks.positive_data_acceptance.enabled = false\n"
     )
-    paths = "size(:predict|/invocations|/infer|/ready)?$|spend:explain|big/versions/.*:predict|^/v2$|models$|health|metrics"
+    paths = "size(:predict|/invocations|/infer|/ready)?$|spend:explain"
+    paths += "|big/versions/.*:predict|^/v2$|models$|health|metrics"
     options = f"--url {shop_server.url} --include-path-regex {paths} --max-examples 12 --seed 1 --no-color"
     command = [peer_programs() / "schemathesis", "run", "openapi.json", *options.split()]
     done = subprocess.run(

@@ -78,7 +78,8 @@ def _interval_in(query: bytes) -> float | None:
 
 def _records(found: "Explanations", names: list[str]) -> documents.Deferred:
     def take(rows: slice) -> list[dict[str, Any]]:
-        return found._make(None if part is None else part[rows] for part in found).records(names)
+        rules = found.rules and found.rules[rows]
+        return type(found)(found.baselines[rows], found.contributions[rows], rules).records(names)
 
     return documents.Deferred(len(found.baselines), found.contributions.size, take)
 
