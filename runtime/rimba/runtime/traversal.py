@@ -1,8 +1,8 @@
 """The compiled traversal, for training and for large files. Serving never imports it.
 
-Rows go through one tree a level at a time. Each pass moves every unfinished row one step and packs
-those that remain to the front, with no branch that depends on the data, so the processor overlaps the
-cache misses of many rows.
+A block of rows goes through one tree at a time, so that the tree stays in the cache. Its rows go down in
+lockstep, 128 at once, with no branch that the processor can't predict, so it overlaps their loads. Every
+few steps, those that have reached a leaf make way. `steps` has the form of the nodes and the rows.
 """
 
 from typing import Any
@@ -12,10 +12,13 @@ import numpy as np
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Decision
 from rimba.runtime.compiler import S, U, frozen, inline_kernel, kernel
-from rimba.runtime.forest import LEAF, SET, Forest, Scores, to_scores
+from rimba.runtime.forest import SET, Forest, Scores, to_scores
+from rimba.runtime.steps import steps_of
 from rimba.runtime.threads import blocks, in_threads
 
-_BLOCK_BYTES = 1 << 19
+_LANES = 128
+_SLOTS_PER_LINE, _FETCHED_SLOTS = 16, 160
+_MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES = 1 << 18, 16 << 20
 ALL_ROWS = np.empty((0, 0), np.uint8)
 _NO_LEAVES = np.empty((0, 0), np.uint32)
 
@@ -68,34 +71,42 @@ def _walk_blocks(
 ) -> None:
     if matrix.ndim != 2 or matrix.shape[1] != forest.n_columns:
         raise ValueError(f"expected rows of {forest.n_columns} columns, got shape {matrix.shape}")
-    # A block shares the cache with one tree. Larger trees are worth more rows for each time they are read.
-    tree_bytes = forest.nodes.nbytes // forest.n_trees
-    size = max(256, min(max(_BLOCK_BYTES, 2 * tree_bytes), 64 << 20) // (8 * forest.n_columns))
-    size = min(size, max(256, -(-len(matrix) // n_threads)))
-    arrays = (forest.nodes, forest.values, forest.set_masks, forest.members, forest.set_bounds, forest.bounds)
-    nodes, values, masks, members, set_bounds, bounds = map(frozen, arrays)
+    steps = steps_of(forest)
+    # A block is worth several rows for each node of a tree, for the tree is read from memory once a block.
+    row_bytes = 4 * (forest.n_columns + 1)
+    size = max(_MIN_BLOCK_BYTES // row_bytes, min(4 * len(forest.nodes) // forest.n_trees, _MAX_BLOCK_BYTES // row_bytes))
+    size = max(_LANES, min(size, -(-len(matrix) // n_threads)))
+    arrays = (forest.nodes, forest.values, forest.members, forest.set_bounds, forest.bounds)
+    nodes, values, members, set_bounds, bounds = map(frozen, arrays)
     absent = np.empty((0, 0))
 
     def walk(rows: slice) -> None:
-        block = frozen(np.require(matrix[rows], np.float64, ["C", "A"]))
+        block = matrix[rows]
+        keys, slot_mask = steps.keys(block)
         _walk(
             nodes,
-            values,
-            masks,
             members,
             set_bounds,
+            steps.steps,
+            steps.goes_right,
+            steps.slot_bits,
+            slot_mask,
+            keys.ravel(),
+            keys.shape[1],
+            frozen(absent if block.dtype == np.float32 else np.require(block, np.float64, ["C", "A"])),
+            values,
             forest.offset,
             bounds,
             trees.start,
             trees.stop,
-            block,
             rows.start,
             frozen(chosen),
             absent if sums is None else sums[rows],
             absent if moments is None else moments[rows],
             scale,
             _NO_LEAVES if found is None else found[rows],
-            np.empty((4, len(block) + 1), np.uint32),
+            np.empty((5, _LANES), np.uint32),
+            np.arange(len(block) + 1, dtype=np.uint32),
         )
 
     for _ in in_threads(walk, blocks(len(matrix), size), n_threads):
@@ -113,55 +124,36 @@ def _is_member(members: Array, start: int, stop: int, code: float) -> bool:
 
 
 @inline_kernel
-def _descend(
-    nodes: Array,
-    masks: Array,
-    members: Array,
-    set_bounds: Array,
-    block: Floats,
-    rows: Array,
-    at: Array,
-    n_active: int,
-    reached: Array,
-    has_sets: bool,
-) -> None:
-    """Take each of `rows` from its node in `at`, a split, to its leaf, which goes in `reached[row]`."""
-    while n_active:
-        n_left = 0
-        for i in range(n_active):
-            row = rows[U(i)]
-            node: Any = nodes[at[U(i)]]
-            x = block[row, node.column]
-            goes_left = x <= node.threshold
-            if has_sets:
-                is_set = node.kind == SET
-                small = is_set & (x >= 0) & (x < 64)
-                number = U(S(node.threshold if is_set else 0.0))
-                bit = (masks[number] >> U(S(x if small else 0.0))) & U(1)
-                goes_left = (goes_left & (not is_set)) | (small & (bit != 0))
-                if is_set & (x >= 64):
-                    goes_left = _is_member(members, set_bounds[number], set_bounds[number + U(1)], x)
-            goes_left |= (x != x) & (node.missing_left != 0)
-            child = node.child + U(not goes_left)
-            reached[row] = child
-            rows[U(n_left)] = row
-            at[U(n_left)] = child
-            n_left += nodes[child].kind != LEAF
-        n_active = n_left
+def _goes_left(node: Any, members: Array, set_bounds: Array, x: float) -> bool:
+    if x != x:
+        return bool(node.missing_left != 0)
+    if node.kind == SET:
+        return _is_member(members, set_bounds[S(node.threshold)], set_bounds[S(node.threshold) + 1], x)
+    return bool(x <= node.threshold)
+
+
+@inline_kernel
+def _bits(number: Any) -> Any:
+    return U(np.float32(number).view(np.uint32))
 
 
 @kernel
 def _walk(
     nodes: Array,
-    values: Floats,
-    masks: Array,
     members: Array,
     set_bounds: Array,
+    steps: Array,
+    goes_right: Array,
+    slot_bits: int,
+    slot_mask: int,
+    keys: Array,
+    n_slots: int,
+    doubles: Floats,
+    values: Floats,
     offset: float,
     bounds: Array,
     first_tree: int,
     last_tree: int,
-    block: Floats,
     first_row: int,
     chosen: Array,
     sums: Floats,
@@ -169,42 +161,110 @@ def _walk(
     scale: float,
     found: Array,
     scratch: Array,
+    selected: Array,
 ) -> None:
-    selected, rows, at, reached = scratch[0], scratch[1], scratch[2], scratch[3]
+    """`keys` is flat. With no `doubles`, the rows were float32 and their keys are their values."""
+    lanes, starts, at, reached, undecided = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    mask, set_shift, shift = U(slot_mask), U(slot_bits + 1), U(slot_bits + 2)
+    set_bit = U(2 << slot_bits)
+    n_rows, n_first_steps = len(selected) - 1, 4
     for tree in range(first_tree, last_tree):
-        n_rows: Any = 0
-        for row in range(len(block)):
-            selected[U(n_rows)] = row
-            place = U(first_row + row)
-            n_rows += (S(chosen[U(tree), place >> U(3)]) >> S(place & U(7))) & 1 if len(chosen) else 1
+        if len(chosen):
+            n_rows = 0
+            for row in range(len(selected) - 1):
+                selected[U(n_rows)] = row
+                place = U(first_row + row)
+                n_rows += (S(chosen[U(tree), place >> U(3)]) >> S(place & U(7))) & 1
         root = bounds[tree]
-        for i in range(n_rows):
-            rows[U(i)] = selected[U(i)]
-            at[U(i)] = root
-            reached[selected[U(i)]] = root
-        n_active = n_rows * (nodes[root].kind != LEAF)
-        # Two calls, so that each is compiled with its flag fixed.
-        if len(members):
-            _descend(nodes, masks, members, set_bounds, block, rows, at, n_active, reached, True)
-        else:
-            _descend(nodes, masks, members, set_bounds, block, rows, at, n_active, reached, False)
-        for i in range(n_rows):
-            row = selected[U(i)]
+        for first in range(0, n_rows, _LANES):
+            rows = selected[first : min(first + _LANES, n_rows)]
+            n_active = U(len(rows))
+            for i in range(n_active):
+                lanes[i], starts[i], at[i] = i, rows[i] * n_slots, root
+            if n_slots <= _FETCHED_SLOTS:
+                # In order, the rows come from memory several times faster than as the steps ask for them.
+                fetched = U(0)
+                for i in range(n_active):
+                    for slot in range(U(0), U(n_slots), U(_SLOTS_PER_LINE)):
+                        fetched ^= _bits(keys[starts[i] + slot])
+                undecided[0] = fetched  # so that the compiler keeps the loads
+            n_steps, is_first = n_first_steps, True
+            while n_active:
+                for _ in range(n_steps):
+                    n_undecided = U(0)
+                    # Two loops, so that a forest without sets doesn't pay for them.
+                    if len(members):
+                        for i in range(n_active):
+                            step: Any = steps[at[i]]
+                            x, key, link = keys[starts[i] + (step.link & mask)], step.key, U(step.link)
+                            if (x < key) | (x > key):
+                                # LLVM must not see that this is 0 or 1, or it multiplies by branching.
+                                is_set = (link & set_bit) >> set_shift
+                                bit = (_bits(x) + _bits(key)) * is_set
+                                right = U(x > key) | (U(goes_right[bit >> U(3)]) >> (bit & U(7)))
+                                at[i] += (link >> shift) + (right & U(1))
+                            else:
+                                undecided[n_undecided] = i
+                                n_undecided += U(1)
+                    else:
+                        for i in range(n_active):
+                            step = steps[at[i]]
+                            x, key, link = keys[starts[i] + (step.link & mask)], step.key, U(step.link)
+                            if (x < key) | (x > key):
+                                at[i] += (link >> shift) + U(x > key)
+                            else:
+                                undecided[n_undecided] = i
+                                n_undecided += U(1)
+                    for j in range(n_undecided):
+                        lane = undecided[j]
+                        node: Any = nodes[at[lane]]
+                        slot = U(starts[lane]) + node.column
+                        exact = np.float64(keys[slot])
+                        if len(doubles):
+                            exact = doubles[rows[lanes[lane]], node.column]
+                        elif keys[slot] != keys[slot + (mask & U(1 << slot_bits))]:
+                            exact = np.float64(np.nan)
+                        at[lane] = node.child + U(not _goes_left(node, members, set_bounds, exact))
+                n_left = U(0)
+                for i in range(n_active):
+                    lane, start, here = lanes[i], starts[i], at[i]
+                    reached[lane], lanes[n_left], starts[n_left], at[n_left] = here, lane, start, here
+                    n_left += U(steps[here].link >> shift != 0)
+                if is_first:  # aim to stop first when a third of the rows are done
+                    n_first_steps = max(1, n_first_steps + (1 if 3 * S(n_left) > 2 * len(rows) else -1))
+                n_active, n_steps, is_first = n_left, max(4, n_first_steps >> 2), False
             if len(found):
-                found[row, U(tree)] = reached[row]
-                continue
-            entry = nodes[reached[row]].child
-            squares = 0.0
-            if values.shape[1] == 1:
-                value = values[entry, 0] - offset
-                sums[row, 0] += value
-                squares = (value * scale) * (value * scale)
+                for i in range(U(len(rows))):
+                    found[rows[i], U(tree)] = reached[i]
             else:
-                for k in range(values.shape[1]):
-                    sums[row, U(k)] += values[entry, U(k)]
-                if len(moments):
-                    for k in range(values.shape[1]):
-                        squares += values[entry, U(k)] * values[entry, U(k)]
-            if len(moments):
-                moments[row, 0] += 1
-                moments[row, 1] += squares
+                _add_leaves(steps, reached, rows, values, offset, sums, moments, scale)
+
+
+@inline_kernel
+def _add_leaves(
+    steps: Array,
+    reached: Array,
+    rows: Array,
+    values: Floats,
+    offset: float,
+    sums: Floats,
+    moments: Floats,
+    scale: float,
+) -> None:
+    width = U(values.shape[1])
+    if width == 1:
+        for i in range(U(len(rows))):
+            sums[rows[i], 0] += values[_bits(steps[reached[i]].key), 0] - offset
+    else:
+        scale = 1.0
+        for i in range(U(len(rows))):
+            row, entry = rows[i], _bits(steps[reached[i]].key)
+            for k in range(width):
+                sums[row, k] += values[entry, k]
+    for i in range(U(len(rows) if len(moments) else 0)):
+        entry, squares = _bits(steps[reached[i]].key), 0.0
+        for k in range(width):
+            value = (values[entry, k] - offset) * scale
+            squares += value * value
+        moments[rows[i], 0] += 1
+        moments[rows[i], 1] += squares
