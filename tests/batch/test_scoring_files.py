@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from rimba.batch import scorer
+from rimba.batch import engines, scorer
 from rimba.batch.engines import choose_engine, run_engine
 from rimba.batch.job import Job
 from rimba.batch.local import score_file
@@ -237,6 +237,12 @@ def test_extras_add_their_columns(score, orders):
     score("in.csv", extras=(lambda model, matrix, scores: {"top": scores.probabilities.max(axis=1)},))
     scores = pl.read_csv("out.csv")
     assert scores["top"].equals(scores.select("^probability_.*$").max_horizontal())
+
+
+def test_ordering_rows_for_onnxruntime_changes_no_answer(orders, orders_model, monkeypatch):
+    monkeypatch.setattr(engines, "_ORDERED_NODES", 0)
+    matrix = orders_model.encoder.matrix(orders)
+    np.testing.assert_equal(run_engine(orders_model, "onnxruntime", matrix), orders_model.score(matrix))
 
 
 def test_auto_is_native_for_many_rows_only(orders_model):

@@ -14,7 +14,8 @@ from rimba.batch.tally import Tally
 from rimba.batch.writers import Writer, format_named_by
 from rimba.runtime.arrays import Floats
 from rimba.runtime.drift import DriftMeter
-from rimba.runtime.errors import Problem, RimbaError, quoted
+from rimba.runtime.encoding import Encoded
+from rimba.runtime.errors import Problem, RimbaError, SchemaError, quoted
 from rimba.runtime.forest import Scores
 from rimba.runtime.model import Model
 from rimba.runtime.tables.pieces import PIECE_BYTES, Piece, Reader, Rows
@@ -61,11 +62,30 @@ class Scorer:
 
     def score(self, piece: Piece, file: int, n_threads: int = 1) -> Scored:
         rows = piece.parse()
-        tally = Tally(n_read=rows.frame.height, n_skipped=rows.n_skipped)
         features, problems = self.stream.typed(rows.frame)
         encoded = self.model.encoder.encode(features, strict=False)
+        problems += encoded.problems
+        try:
+            return self._score_rows(rows, features, encoded, problems, file, n_threads)
+        except TableError:
+            raise
+        except SchemaError:  # a foreign graph has no score for some rows
+            known = {problem.row for problem in problems}
+            problems += [p for p in self.model.unscorable(encoded.matrix) if p.row not in known]
+            return self._score_rows(rows, features, encoded, problems, file, n_threads)
+
+    def _score_rows(
+        self,
+        rows: Rows,
+        features: pl.DataFrame,
+        encoded: Encoded,
+        problems: list[Problem],
+        file: int,
+        n_threads: int,
+    ) -> Scored:
+        tally = Tally(n_read=rows.frame.height, n_skipped=rows.n_skipped)
         kept, rejects = pl.DataFrame([rows.frame[name] for name in self._keep]), None
-        if reasons := _by_row(rows.faults, [*problems, *encoded.problems]):
+        if reasons := _by_row(rows.faults, problems):
             rejects, tally.n_guarded = self._reject(rows, reasons, self.stream.readers[file])
             is_good = pl.repeat(True, tally.n_read, eager=True).scatter(list(reasons), False)
             kept = kept.filter(is_good) if self._keep else kept

@@ -84,15 +84,6 @@ class Forest:
         near, far = sorted((float(self.values.min()), float(self.values.max())), key=abs)
         return near if not self.n_classes and near and 1 <= far / near <= 2 else 0.0
 
-    @cached_property
-    def set_masks(self) -> Array:
-        """For each set, its members below 64 as bits; a spare last entry keeps the array non-empty."""
-        masks = np.zeros(len(self.set_bounds), np.uint64)
-        owner = np.repeat(np.arange(len(masks) - 1), np.diff(self.set_bounds))
-        small = self.members < 64
-        np.add.at(masks, owner[small], np.uint64(1) << self.members[small].astype(np.uint64))
-        return masks
-
     def members_of(self, node: int) -> Array:
         """The category codes that a set split sends left."""
         number = int(self.nodes["threshold"][node])

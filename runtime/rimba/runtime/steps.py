@@ -94,10 +94,19 @@ def _make(forest: Forest) -> Steps:
     goes_right = np.full(1 + (first_bit + int((n_codes[columns] + 2).sum())) // 8, 255, np.uint8)
     goes_right[0] = 0  # what every other kind of step looks up
     farthest = (1 << (_LINK_BITS - slot_bits - 2)) - 1
-    inputs = map(frozen, (nodes, forest.members, forest.set_bounds))
-    _write_steps(*inputs, slots, n_codes, slot_bits, farthest, first_bit, words, goes_right)
+    nodes, members, set_bounds = map(frozen, (nodes, forest.members, forest.set_bounds))
+    _write_steps(
+        nodes, members, set_bounds, slots, n_codes, slot_bits, farthest, first_bit, words, goes_right
+    )
     capped = (needed > n_codes)[set_columns]
-    return Steps(words.view(STEP)[:, 0], goes_right, slot_bits, set_columns, n_codes[set_columns].astype(np.float32), capped)
+    return Steps(
+        words.view(STEP)[:, 0],
+        goes_right,
+        slot_bits,
+        set_columns,
+        n_codes[set_columns].astype(np.float32),
+        capped,
+    )
 
 
 @kernel

@@ -74,7 +74,10 @@ def _walk_blocks(
     steps = steps_of(forest)
     # A block is worth several rows for each node of a tree, for the tree is read from memory once a block.
     row_bytes = 4 * (forest.n_columns + 1)
-    size = max(_MIN_BLOCK_BYTES // row_bytes, min(4 * len(forest.nodes) // forest.n_trees, _MAX_BLOCK_BYTES // row_bytes))
+    size = max(
+        _MIN_BLOCK_BYTES // row_bytes,
+        min(4 * len(forest.nodes) // forest.n_trees, _MAX_BLOCK_BYTES // row_bytes),
+    )
     size = max(_LANES, min(size, -(-len(matrix) // n_threads)))
     arrays = (forest.nodes, forest.values, forest.members, forest.set_bounds, forest.bounds)
     nodes, values, members, set_bounds, bounds = map(frozen, arrays)
