@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rimba.runtime.card import Card
@@ -63,6 +63,7 @@ def instants(seconds):
 
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.lists(st.floats(allow_infinity=False) | st.sampled_from([0.0, 1.0, 1 + 2**-52]), max_size=120))
+@example([-1.7976931348623157e308, 5e-324, 1.7976931348623157e308])
 def test_a_summary_counts_each_value_in_the_bin_that_its_edges_give(values):
     values = np.array(values, float)
     present = values[~np.isnan(values)]

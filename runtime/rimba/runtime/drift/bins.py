@@ -7,6 +7,7 @@ counts are one row of `WIDTH` cells, most of them unused:
     numbers or categories     the training range     a new category      NaN
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def number_binning(distribution: Distribution | None, *, bounded: bool = True) -
         training = _training_counts(bins, distribution)
         edges = np.array(distribution.edges)[np.flatnonzero(np.diff(bins))]
         if bounded and distribution.minimum is not None and distribution.maximum is not None:
-            low = np.nextafter(_loosen(distribution.minimum, -np.inf), -np.inf)
+            low = math.nextafter(_loosen(distribution.minimum, -np.inf), -np.inf)
             high = _loosen(distribution.maximum, np.inf)
     cuts = np.concatenate([[low], edges, np.full(MAX_NUMBER_BINS - len(edges), high)])
     return Binning(training, np.zeros(WIDTH), cuts=np.maximum.accumulate(cuts))
