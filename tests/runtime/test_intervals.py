@@ -32,10 +32,11 @@ def test_an_interval_covers_its_share_of_new_rows(model, level):
 
 
 def test_intervals_are_wider_where_the_data_is_noisier(model):
-    frame, _ = noisy(10_000, 1)
+    frame, y = noisy(10_000, 1)
     ends, rough = model.predict_interval(frame), (frame["rough"] > 0.5).to_numpy()
     widths = ends[:, 1] - ends[:, 0]
-    assert widths[rough].mean() > 1.5 * widths[~rough].mean()
+    assert widths[rough].mean() > 3.5 * widths[~rough].mean()
+    assert [covered(ends, y)[rows].mean() for rows in (rough, ~rough)] == pytest.approx([0.9, 0.9], abs=0.03)
 
 
 def test_a_single_trees_intervals_widen_with_its_errors_and_stay_positive(rimba, tmp_path):

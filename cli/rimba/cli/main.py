@@ -7,6 +7,7 @@ import sys
 
 import typer
 
+from rimba.cli.evaluate import evaluate
 from rimba.cli.inspect import inspect
 from rimba.cli.score import score
 from rimba.cli.serve import serve
@@ -24,6 +25,7 @@ app.command()(train)
 app.command()(serve)
 app.command()(score)
 app.command()(inspect)
+app.command()(evaluate)
 app.command()(promote)
 app.command()(rollback)
 

@@ -1,13 +1,15 @@
 """A card as text for the terminal."""
 
 import statistics
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from rimba.runtime.card import Card
+from rimba.training.phrases import metric_name
+from rimba.training.phrases import number as number
+from rimba.training.review import review_of
 
 _SHOWN = ("accuracy", "auc", "log_loss", "rmse", "mae", "r2", "precision", "recall", "average_precision")
-_OF_POSITIVE = ("precision", "recall", "average_precision")
-_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 _TOP_FEATURES, _LISTED = 5, 6
 
 
@@ -18,12 +20,6 @@ def plain(text: object) -> str:
 
 def size(n_bytes: int) -> str:
     return f"{n_bytes / 1e6:,.1f} MB" if n_bytes >= 1e6 else f"{n_bytes / 1e3:,.0f} KB"
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
 
 
 def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
@@ -56,9 +52,7 @@ def scores(card: Card, folds: Sequence[Mapping[str, float]] = ()) -> str:
     title = "Out-of-bag score" if card.evaluation.method == "out-of-bag" else "Cross-validated score"
     rows = [[title, "model", "baseline", "by fold" if folds else ""]]
     for metric in (metric for metric in _SHOWN if metric in card.scores):
-        name = _NAMES.get(metric, metric.replace("_", " "))
-        if card.classes and card.decision.positive is not None and metric in _OF_POSITIVE:
-            name += f" of {plain(card.classes[card.decision.positive])}"
+        name = plain(metric_name(metric, card))
         values = [fold[metric] for fold in folds if metric in fold]
         spread = (
             f"{number(statistics.mean(values))} ± {statistics.stdev(values):.2g}" if len(values) > 1 else ""
@@ -80,6 +74,20 @@ def features(card: Card) -> str:
         for each in card.features
     ]
     return table([["Features", "type", *_importance_header(card), "categories"], *rows], numeric=(2, 3))
+
+
+def review(card: Card) -> str:
+    found = review_of(card)
+    lines = ["Review", _wrapped(" ".join(found.summary), "  ")]
+    for finding in found.findings:
+        lines += [_wrapped(f"{finding.title}. {finding.detail}", "  ! "), _wrapped(finding.next_step, "    ")]
+    return "\n".join(lines)
+
+
+def _wrapped(text: str, start: str) -> str:
+    return textwrap.fill(
+        plain(text), 100, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False
+    )
 
 
 def parameters(card: Card) -> str:

@@ -209,6 +209,7 @@ def _run(job: "Job", scheduler: str | None = None) -> "Outcome":
         f"{summary.headline(card)}\n{summary.tuned(card)}".strip(),
         summary.scores(card, outcome.fold_scores),
         summary.top_features(card),
+        summary.review(card),
     ]
     if version:
         held = ", held" if job.hold else ""

@@ -48,11 +48,29 @@ class Decision(msgspec.Struct, frozen=True):
     """What the threshold was tuned for, such as `f1` or `recall=0.8`."""
 
 
+class Noise(msgspec.Struct, frozen=True):
+    """How a regression's errors grow or shrink with one encoded column."""
+
+    column: str
+    edges: tuple[float, ...]
+    factors: tuple[float, ...]
+    """One for each bin, as in a `Distribution` of numbers, and a last for a missing value."""
+
+
+class Curves(msgspec.Struct, frozen=True):
+    """Held-out predictions against the truth, as points to draw."""
+
+    roc: tuple[tuple[float, float], ...] = ()
+    """False and true positive rates; with over two classes, the mean of each against the rest."""
+    calibration: tuple[tuple[float, float], ...] = ()
+    """Mean prediction and mean outcome in groups of rows; of the positive class, else the likeliest."""
+
+
 class Residuals(msgspec.Struct, frozen=True):
     """Held-out errors (target minus prediction) of a regression, which calibrate its intervals.
 
     A row's scale is `sizes` interpolated at its prediction among `knots`, plus `spread_weight` times
-    the standard deviation of its trees.
+    the standard deviation of its trees; all times its factor from each of `noise`.
     """
 
     n_rows: Count
@@ -61,6 +79,7 @@ class Residuals(msgspec.Struct, frozen=True):
     knots: tuple[float, ...]
     sizes: tuple[float, ...]
     spread_weight: float
+    noise: tuple[Noise, ...] = ()
 
 
 class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,6 +92,7 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     curve: tuple[tuple[Count, float], ...] = ()
     """Pairs of a number of trees and `curve_metric` with that many."""
     residuals: Residuals | None = None
+    curves: Curves = Curves()
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
@@ -100,6 +120,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     """Each feature's share of the impurity removed."""
     permutation_importances: dict[str, float] = {}
     """The rise in out-of-bag loss when a feature is shuffled, as a share of the baseline's loss."""
+    solo_scores: dict[str, float] = {}
+    """For the top features, the least share of the baseline's loss that each removes on its own."""
     distributions: tuple[Distribution, ...] = ()
     """Of the training rows, one for each encoded column; none if unknown."""
     target_distribution: Distribution | None = None
@@ -137,6 +159,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
             0 < len(residuals.quantiles) <= residuals.n_rows < 2**53
             and 0 < len(residuals.knots) == len(residuals.sizes)
             and min(residuals.sizes) > 0
+            and all(len(noise.factors) == len(noise.edges) + 2 for noise in residuals.noise)
+            and {noise.column for noise in residuals.noise} <= {c.name for c in columns_of(self.features)}
         ):
             raise ValueError("the residuals don't fit together")
         if self.distributions:

@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
+from rimba.runtime.card import Card
 from rimba.runtime.forest import Forest
-from rimba.runtime.schema import Feature, spans_of
+from rimba.runtime.rules import RowRules
+from rimba.runtime.schema import spans_of
 from rimba.runtime.threads import blocks
 
 _TABLE_BYTES = 128 << 20
@@ -35,6 +37,12 @@ class Explanations(NamedTuple):
     rules: list[str] | None = None
     """For a single tree, the conditions that lead to each row's leaf."""
 
+    @staticmethod
+    def joined(parts: Sequence["Explanations"]) -> "Explanations":
+        baselines, contributions, rules = zip(*parts, strict=True)
+        joined_rules = None if rules[0] is None else [rule for part in rules for rule in part]
+        return Explanations(np.concatenate(baselines), np.concatenate(contributions), joined_rules)
+
     def records(self, names: Sequence[str]) -> list[dict[str, Any]]:
         """One for each row, as `:explain` replies with them. `names` are the features'."""
         records = [
@@ -49,7 +57,9 @@ class Explanations(NamedTuple):
 class Explainer:
     """The tables that lead from a leaf back to its root. It is safe to share between threads."""
 
-    def __init__(self, forest: Forest, features: Sequence[Feature]) -> None:
+    def __init__(self, card: Card, forest: Forest) -> None:
+        features = card.features
+        self._rules = RowRules(card, forest) if forest.n_trees == 1 else None
         self._forest, self._n_features = forest, len(features)
         self._parent = forest.parents()
         self._far_parent = np.arange(len(forest.nodes))
@@ -66,17 +76,18 @@ class Explainer:
         self._table = functools.lru_cache(maxsize=2)(functools.partial(_table, forest, self._parent))
         self._table(0, self._run_length)
 
-    def explain(self, leaves: Array, predictions: Array) -> Explanations:
+    def explain(self, matrix: Floats, leaves: Array, predictions: Array) -> Explanations:
         """`leaves` is [n_rows, n_trees] of nodes, and `predictions` are those of the rows' `Scores`."""
         n_classes = self._forest.n_classes
+        rules = self._rules.of(matrix, leaves[:, 0]) if self._rules else None
         if n_classes <= 2:
             (baseline,), steps = self._table(0, self._run_length)
             baselines, contributions = np.full(len(leaves), baseline), self._add_up(leaves, steps, None)
             if n_classes == 2:  # the trees hold the second class's probability
                 baselines = np.where(predictions, baselines, 1 - baseline)
                 contributions = np.where(predictions[:, None], contributions, 0 - contributions)
-            return Explanations(baselines, contributions)
-        found = Explanations(np.empty(len(leaves)), np.empty((len(leaves), self._n_features)))
+            return Explanations(baselines, contributions, rules)
+        found = Explanations(np.empty(len(leaves)), np.empty((len(leaves), self._n_features)), rules)
         runs, places = np.divmod(predictions, self._run_length)
         for run in set(runs.tolist()):
             baselines, steps = self._table(run * self._run_length, self._run_length)

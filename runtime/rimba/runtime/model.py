@@ -22,7 +22,6 @@ from rimba.runtime.foreign import ForeignGraph, share_memory
 from rimba.runtime.forest import Forest, Scores
 from rimba.runtime.graph import INPUT, LEAVES, leaves_model, output_names
 from rimba.runtime.intervals import Intervals
-from rimba.runtime.rules import RowRules
 from rimba.runtime.threads import Result, available_cpus, blocks, in_threads
 
 _log = logging.getLogger("rimba")
@@ -115,35 +114,29 @@ class Model:
     ) -> Explanations:
         """The same, as arrays, for encoded rows and their scores. `find` stands in for `leaves`."""
         parts = self._by_leaves(self._explainer.explain, matrix, scores, find, n_threads)
-        found = parts[0]
-        if len(parts) > 1:
-            baselines, contributions, _ = zip(*parts, strict=True)
-            found = Explanations(np.concatenate(baselines), np.concatenate(contributions))
-        if self.forest.n_trees > 1:
-            return found
-        return found._replace(rules=self._rules.of(matrix, (find or self.leaves)(matrix)[:, 0]))
+        return parts[0] if len(parts) == 1 else Explanations.joined(parts)
 
     def _by_leaves(
         self,
-        work: Callable[[Array, Array], Result],
+        work: Callable[[Floats, Array, Array], Result],
         matrix: Floats,
         scores: Scores,
         find: Finder | None,
         n_threads: int,
     ) -> list[Result]:
-        """`work` on the leaves and predictions of each block of rows."""
+        """`work` on each block of rows, with their leaves and predictions."""
         find = find or self.leaves
         size = min(_LEAVES_AT_ONCE // self.forest.n_trees, max(256, -(-len(matrix) // n_threads)))
         parts = blocks(len(matrix), max(size, 1))
-        return list(in_threads(lambda at: work(find(matrix[at]), scores.predictions[at]), parts, n_threads))
+
+        def run(rows: slice) -> Result:
+            return work(matrix[rows], find(matrix[rows]), scores.predictions[rows])
+
+        return list(in_threads(run, parts, n_threads))
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self.forest, self.card.features)
-
-    @cached_property
-    def _rules(self) -> RowRules:
-        return RowRules(self.card, self.forest)
+        return Explainer(self.card, self.forest)
 
     def score(self, matrix: Floats, *, n_threads: int = 1) -> Scores:
         """Score encoded rows. The GIL is released meanwhile. Only a foreign graph may refuse a row."""

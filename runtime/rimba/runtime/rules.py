@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Card, Distribution
-from rimba.runtime.forest import LEAF, SET, Forest
+from rimba.runtime.forest import SET, Forest
 from rimba.runtime.schema import UNSEEN, Column, columns_of
 
 ALWAYS = "always"
@@ -53,15 +53,14 @@ def branches(forest: Forest, node: int, path: Path) -> Iterator[tuple[int, Path]
     yield child + 1, {**path, column: right._replace(missing=so_far.missing and not missing_left)}
 
 
-def leaf_paths(forest: Forest, root: int = 0, max_depth: float = math.inf) -> Iterator[tuple[int, Path]]:
-    """One tree's leaves from left to right. A split at `max_depth` counts as one."""
-    waiting: list[tuple[int, Path, int]] = [(root, {}, 0)]
-    while waiting:
-        node, path, depth = waiting.pop()
-        if forest.nodes["kind"][node] == LEAF or depth >= max_depth:
-            yield node, path
-        else:
-            waiting += [(*branch, depth + 1) for branch in branches(forest, node, path)][::-1]
+def path_to(forest: Forest, parents: Array, leaf: int) -> Path:
+    nodes = [leaf]
+    while parents[nodes[-1]] != nodes[-1]:
+        nodes.append(int(parents[nodes[-1]]))
+    path: Path = {}
+    for node, child in itertools.pairwise(reversed(nodes)):
+        path = dict(branches(forest, node, path))[child]
+    return path
 
 
 class Wording:
@@ -140,12 +139,7 @@ class RowRules:
 
     def _describe(self, leaf: int) -> tuple[Path, str, list[tuple[int, float, float, bool]]]:
         """A leaf's path, its rule, and the values for which that wording holds."""
-        nodes = [leaf]
-        while self._parents[nodes[-1]] != nodes[-1]:
-            nodes.append(int(self._parents[nodes[-1]]))
-        path: Path = {}
-        for node, child in itertools.pairwise(reversed(nodes)):
-            path = dict(branches(self._tree, node, path))[child]
+        path = path_to(self._tree, self._parents, leaf)
         return path, self._wording.rule(path), [(i, *self._wording.reach(i, path[i])) for i in path]
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from rimba.runtime import traversal
 from rimba.runtime.arrays import Array, Floats
-from rimba.runtime.card import Decision, Evaluation
+from rimba.runtime.card import Decision, Evaluation, Residuals
 from rimba.runtime.forest import Forest, Scores, to_scores
-from rimba.runtime.intervals import calibrate
+from rimba.training.calibration import Probe, calibrate
+from rimba.training.curves import curves_of
 from rimba.training.examples import Examples
 from rimba.training.metrics import measure, measure_quickly, trivial_scores
 
@@ -31,6 +32,8 @@ class HeldOut:
     """`n_trees`, and then the scores of `measure_quickly` with that many."""
     folds: Array | None = None
     """Each row's fold, for a cross-validation."""
+    probe: Probe | None = None
+    """For a regression."""
 
     @property
     def rows(self) -> Array:
@@ -63,10 +66,16 @@ class HeldOut:
             baseline=baseline,
             curve_metric=metric,
             curve=tuple(point for point in curve if np.isfinite(point[1])),
-            residuals=None
-            if self.spreads is None
-            else calibrate(targets - scores.predictions, scores.predictions, self.spreads[self.rows]),
+            residuals=self._residuals(),
+            curves=curves_of(targets, scores, decision.positive, weights),
         )
+
+    def _residuals(self) -> Residuals | None:
+        if self.spreads is None or self.probe is None:
+            return None
+        errors = np.full(len(self.targets), np.nan)
+        errors[self.rows] = (self.targets - self.means[:, 0])[self.rows]
+        return calibrate(errors, self.means[:, 0], self.spreads, self.probe)
 
 
 class TreeSums:

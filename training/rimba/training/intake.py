@@ -117,9 +117,21 @@ def take_in_more(data: str, options: ReadOptions, like: Examples, say: Callable[
     table = read_table(data, options, target=like.target, features=like.features)
     frame, rows = _with_targets(table, target := table.column(like.target), say)
     try:
-        return more_examples(like, Encoder(like.features).encode(frame).matrix, frame[target])
+        encoded = Encoder(like.features).encode(frame)
+        for notice in (*table.notices, *encoded.warnings()):
+            say(notice)
+        return more_examples(like, encoded.matrix, frame[target])
     except SchemaError as error:
         raise _in_file(table, rows, error) from None
+
+
+def take_in_rows(data: str, options: ReadOptions, features: Sequence[Feature]) -> Array:
+    """A file's encoded rows, which need no target."""
+    table = read_table(data, options, features=features)
+    try:
+        return Encoder(features).encode(table.frame).matrix
+    except SchemaError as error:
+        raise table.error(error.problems) from None
 
 
 def _with_targets(table: Table, target: str, say: Callable[[str], None]) -> tuple[pl.DataFrame, Array]:

@@ -16,6 +16,7 @@ from rimba.training.examples import Examples
 from rimba.training.heldout import HeldOut
 from rimba.training.metrics import measure
 from rimba.training.parameters import Parameters
+from rimba.training.solo import solo_scores
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,6 +65,7 @@ class Learned:
             evaluation=held.evaluation(self.decision) if held else None,
             importances=dict(zip(names, self.importances.tolist(), strict=True)),
             permutation_importances=self.permutation_importances,
+            solo_scores=solo_scores(sample, self.importances),
             distributions=self.distributions,
             target_distribution=self.target_distribution,
             prediction_distribution=predictions,

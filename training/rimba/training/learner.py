@@ -16,6 +16,7 @@ from rimba.runtime.errors import RimbaError
 from rimba.runtime.forest import Forest, join, value_width
 from rimba.runtime.schema import spans_of
 from rimba.runtime.threads import in_threads
+from rimba.training.calibration import probe_of
 from rimba.training.core.grower import Grower
 from rimba.training.decision import choose_positive, parse_goal, tune_threshold
 from rimba.training.examples import Examples
@@ -85,6 +86,8 @@ def learn(
             examples, folds, lambda part: fit(part, overhead=overhead)[0], parameters, progress
         )
         held = dataclasses.replace(crossed, curve=held.curve if held else {})
+    if held and not examples.classes:
+        held = dataclasses.replace(held, probe=probe_of(examples, held.rows))
     decision = Decision(positive, goal.value if goal else None)
     if goal and goal.metric and held:
         targets, scores, weights = held.part(Decision())
@@ -200,8 +203,8 @@ def _overhead_bytes(examples: Examples, distributions: tuple[Distribution, ...])
     """At most what the file takes besides its trees: the card, and a row of probabilities for each class."""
     described = msgspec.json.encode([examples.features, examples.classes, examples.target, distributions])
     names = msgspec.json.encode([feature.name for feature in examples.features])
-    rest = 4_000 + 50 * len(examples.features) + 8 * examples.n_classes * (examples.n_classes + 2)
-    return len(described) + 2 * len(names) + rest + (0 if examples.classes else 11_000)
+    rest = 5_000 + 50 * len(examples.features) + 8 * examples.n_classes * (examples.n_classes + 2)
+    return len(described) + 4 * len(names) + rest + (0 if examples.classes else 11_000)
 
 
 def _tree_bytes(parameters: Parameters, overhead: float) -> float:

@@ -160,7 +160,7 @@ def _measure_values(targets: Floats, predictions: Floats, weights: Floats | None
     return {
         "rmse": math.sqrt(squared) * unit,
         "mae": _mean(np.abs(errors), weights) * unit,
-        "r2": 1 - _ratio(squared, variance),
+        "r2": round(1 - _ratio(squared, variance), 14) + 0.0,  # so that the baseline's is 0
         "correlation": _ratio(_mean(truth * guess, weights), math.sqrt(variance * _mean(guess**2, weights))),
     }
 
