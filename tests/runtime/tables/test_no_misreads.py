@@ -66,6 +66,8 @@ def test_what_cannot_be_known_names_its_line_column_and_remedy(content, message)
         (["12.3%", "5 %", "NaN"], {}, [0.123, 0.05, None]),
         (["$5", "€5"], {}, ["$5", "€5"]),
         (["07", "12"], {}, [7, 12]),
+        (["82.03-", "15-", "1"], {}, [-82.03, -15, 1]),
+        (["caf\u00e9", "cafe\u0301"], {}, ["caf\u00e9", "caf\u00e9"]),
         (["9007199254740993", "1"], {}, [9007199254740993, 1]),
         (["12345678901234567890123", "1"], {}, ["12345678901234567890123", "1"]),
         (["2", "3", "4", "5more"] * 3, {}, ["2", "3", "4", "5more"] * 3),
@@ -149,6 +151,11 @@ def test_digits_that_parquet_stores_as_text_stay_text(tmp_path):
 def test_a_retrain_keeps_the_earlier_names_and_categories():
     like = [Feature("zip", "categorical", ("N1",)), Feature("age", "numeric"), Feature("gone", "numeric")]
     assert read_table(b"ZIP,Age\n10001,3\n", like=like).frame.to_dicts() == [{"zip": "10001", "age": 3}]
+
+
+def test_values_that_differ_as_slips_do_get_a_notice():
+    (notice,) = read_table(b"a,b\nleft,x\nLeft.,y\n").notices
+    assert "'Left.' and 'left' count as different values" in notice
 
 
 def test_text_ignore_and_target_match_headers_loosely():

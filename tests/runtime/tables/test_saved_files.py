@@ -172,6 +172,16 @@ def test_a_workbook_keeps_every_digit_and_names_its_sheets(tmp_path):
     assert next(pickle.loads(sent).pieces(["x"], Partition(0))).parse().frame.height == 3
 
 
+def test_the_sheet_with_the_wanted_columns_is_read_and_its_typed_in_numbers_agree(tmp_path):
+    rows = [["x", "y"], ["1.234", "2,5"], [1.234, "1,250"], [0.5, 3]]
+    write_workbook(tmp_path / "book.xlsx", {"Notes": [["Exported today"]], "Data": rows})
+    assert read_table(tmp_path / "book.xlsx", target="y").frame.rows() == [
+        (1234, 2.5),
+        (1.234, 1.25),
+        (0.5, 3),
+    ]
+
+
 def test_an_error_in_a_workbook_is_not_taken_for_a_missing_value(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
         sheet = book.add_worksheet("Homes")

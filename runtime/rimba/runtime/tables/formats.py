@@ -13,7 +13,8 @@ from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Reader
 from rimba.runtime.tables.sources import Part
 
-_JSON_OBJECT = re.compile(rb'\s*\{\s*["}]')
+_JSON_OBJECT = re.compile(rb'\s*((//|```).*\s+)?\{\s*["}]')
+"""Also under a comment or a code fence, so that the error is about that line."""
 _JSON_ARRAY = re.compile(rb"\s*\[\s*\{")
 
 
@@ -31,7 +32,7 @@ def open_reader(part: Part, options: ReadOptions, expected: Collection[str]) -> 
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             from rimba.runtime.tables.workbook import WorkbookReader
 
-            return WorkbookReader(part, options.sheet, expected)
+            return WorkbookReader(part, options, expected)
         letters = start.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"")
         if _JSON_OBJECT.match(letters):
             from rimba.runtime.tables.jsonlines import JsonLinesReader

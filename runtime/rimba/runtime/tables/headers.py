@@ -46,6 +46,10 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> int
     return first
 
 
+def count_matches(row: Sequence[str], expected: Collection[str]) -> int:
+    return len(set(map(_letters, filter(None, row))).intersection(map(_letters, expected)))
+
+
 def column_names(header: Sequence[str], place: str) -> list[str]:
     """A header's cells without their padding. One with no name is called after its position."""
     if len(header) > MAX_COLUMNS:

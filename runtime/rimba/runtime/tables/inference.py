@@ -1,5 +1,6 @@
 """A column's type, judged by all of its cells, when there is no model to decide it."""
 
+import unicodedata
 from typing import NamedTuple
 
 import polars as pl
@@ -11,6 +12,7 @@ from rimba.runtime.tables.conventions import Conventions, describe_unread
 FEW_WORDS = 0.1
 """Up to this share of words among numbers or dates are taken for mistakes; more make a column text."""
 
+_COMPARED_NAMES = 1_000
 _CODE = r"^\s*(0[0-9]{2,}|[0-9]{19,})\s*$"
 _LABEL_CODE = r"^\s*(0[0-9]+|\+[0-9]+|[0-9]{19,})\s*$"
 """A day or an hour is often written 07, but a label 07 stays as it is written."""
@@ -57,7 +59,22 @@ def infer(text: pl.Series, conventions: Conventions, *, is_target: bool = False)
 
 
 def as_text(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars().replace("", None)
+    text = text.str.strip_chars().replace("", None)
+    return text.str.normalize("NFC") if text.str.contains(r"[^\x00-\xff]").any() else text
+
+
+def describe_lookalikes(text: pl.Series) -> str | None:
+    """A notice, if two of a column's categories differ only as typing slips do."""
+    names = text.drop_nulls().unique()
+    seen: dict[str, str] = {}
+    for name in names.sort() if len(names) <= _COMPARED_NAMES else ():
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if seen.setdefault(key, name) != name:
+            return (
+                f"In {quoted(text.name)}, {quoted(seen[key])} and {quoted(name)} count as different values; "
+                "if they are one, write them alike."
+            )
+    return None
 
 
 def is_total(frame: pl.DataFrame) -> bool:

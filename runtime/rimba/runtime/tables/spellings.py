@@ -130,13 +130,13 @@ def _null_rows(text: pl.Series, values: pl.Series) -> pl.Series:
 
 
 def _bare_numbers(text: pl.Series) -> pl.Series:
-    """Without a currency, a percent sign, spaces between thousands or an accountant's brackets."""
-    if not text.str.contains(r"[^-+0-9.,eE]").any():
+    """Without a currency, a percent sign, spaces between thousands or an accountant's minus."""
+    if not text.str.contains(r"[^-+0-9.,eE]|-$").any():
         return text
     text = text.str.replace_many(_PLAIN_SIGNS).str.replace(
         rf"^([-+(]?){CURRENCY}\s?|\s?({CURRENCY}|%)$", "${1}"
     )
-    text = text.str.replace(r"^\(([0-9][0-9.,]*)\)$", "-${1}")
+    text = text.str.replace(r"^\(([0-9][0-9.,]*)\)$|^([0-9][0-9.,]+)-$", "-${1}${2}")
     return text.str.replace_all(r"[\s'’]", "").zip_with(text.str.contains(_SPACE_GROUPS), text)
 
 

@@ -12,7 +12,7 @@ from rimba.runtime.errors import MAX_PROBLEMS, Problem, RimbaError, quoted
 from rimba.runtime.schema import Feature
 from rimba.runtime.tables.conventions import Conventions
 from rimba.runtime.tables.headers import describe_skipped, find_column, is_unnamed, match_columns
-from rimba.runtime.tables.inference import Inferred, as_text, infer, is_total
+from rimba.runtime.tables.inference import Inferred, as_text, describe_lookalikes, infer, is_total
 from rimba.runtime.tables.markers import markers_in, missing_markers
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Reader
@@ -101,7 +101,8 @@ def read_table(
                 stream, written, name == target, name in kept_text, name in codes
             )
             problems += [problem] if problem else []
-            table.notices += [notice] if notice else []
+            lookalikes = describe_lookalikes(column) if column.dtype == pl.String else None
+            table.notices += filter(None, [notice, lookalikes])
         if is_unnamed(name) and name != target and name not in kept_text:
             if column.null_count() == len(column):
                 continue

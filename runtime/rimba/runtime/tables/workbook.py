@@ -9,7 +9,9 @@ import numpy as np
 import polars as pl
 
 from rimba.runtime.errors import RimbaError, quoted
-from rimba.runtime.tables.headers import HEAD_ROWS, column_names, find_header, skip_filler
+from rimba.runtime.tables import spellings
+from rimba.runtime.tables.headers import HEAD_ROWS, column_names, count_matches, find_header, skip_filler
+from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Part
 
@@ -17,12 +19,13 @@ from rimba.runtime.tables.sources import Part
 class WorkbookReader(Reader):
     is_typed = False
 
-    def __init__(self, part: Part, sheet: str | None, expected: Collection[str]) -> None:
+    def __init__(self, part: Part, options: ReadOptions, expected: Collection[str]) -> None:
         super().__init__(part)
+        self._decimal = options.decimal
         try:
             workbook = _open_workbook(part)
-            self._sheet = self._choose_sheet(workbook, sheet)
-            cells = _cells(workbook, self._sheet)
+            self._sheet = self._choose_sheet(workbook, options.sheet, expected)
+            cells = _cells(workbook, self._sheet, self._decimal)
         except fastexcel.FastExcelError:
             raise RimbaError(
                 f"{part.name} is not a workbook that can be opened; if it is a zip archive, unpack it, "
@@ -47,7 +50,7 @@ class WorkbookReader(Reader):
 
     def pieces(self, columns: Sequence[str], span: Span | None, n_bytes: int) -> Iterator[Piece]:
         if self._cells is None:
-            self._cells = _cells(_open_workbook(self.part), self._sheet)
+            self._cells = _cells(_open_workbook(self.part), self._sheet, self._decimal)
         frame = self._cells.slice(self._first_row - 1)
         frame.columns = self.columns
         rows = Rows(frame, self._first_row + np.arange(frame.height))
@@ -56,7 +59,7 @@ class WorkbookReader(Reader):
     def place(self, number: int) -> str:
         return f"row {number} of sheet {quoted(self._sheet)} of {self.part.name}"
 
-    def _choose_sheet(self, workbook: Any, wanted: str | None) -> str:
+    def _choose_sheet(self, workbook: Any, wanted: str | None, expected: Collection[str]) -> str:
         names: list[str] = workbook.sheet_names
         if wanted is not None:
             spellings = {str(i): name for i, name in enumerate(names, start=1)}
@@ -67,12 +70,13 @@ class WorkbookReader(Reader):
                     f"its sheets are {', '.join(map(quoted, names))}"
                 )
             return spellings[wanted.strip().casefold()]
-        sheets = (workbook.load_sheet(name, header_row=None, dtypes="string") for name in names)
-        used = (
-            [sheet.name for sheet in sheets if sheet.height and sheet.visible == "visible"]
-            if names[1:]
-            else []
-        )
+        n_matches = {}
+        for name in names if len(names) > 1 else ():
+            sheet = workbook.load_sheet(name, header_row=None, n_rows=HEAD_ROWS, dtypes="string")
+            if sheet.height and sheet.visible == "visible":
+                rows = sheet.to_polars().fill_null("").iter_rows()
+                n_matches[name] = max(count_matches(row, expected) for row in rows)
+        used = sorted(n_matches, key=lambda name: -n_matches[name])
         if len(used) > 1:
             self.notices.append(
                 f"Read sheet {quoted(used[0])} of {self.part.name}; "
@@ -86,7 +90,7 @@ def _open_workbook(part: Part) -> Any:
         return fastexcel.read_excel(file.read())
 
 
-def _cells(workbook: Any, sheet: str) -> pl.DataFrame:
+def _cells(workbook: Any, sheet: str, decimal: str | None) -> pl.DataFrame:
     """Every cell as text, from row 1. An error such as #DIV/0! is a word, as it is in a saved CSV."""
     batch, errors = workbook.load_sheet(
         sheet, header_row=None, skip_rows=0, dtypes="string"
@@ -103,4 +107,23 @@ def _cells(workbook: Any, sheet: str) -> pl.DataFrame:
             failed.setdefault(error.offset_position[1], []).append(error.offset_position[0])
     for column, rows in failed.items():
         columns[column].scatter(rows, "#ERROR!")
+    if any(text.str.contains(spellings.TWO_WAY_NUMBER).any() for text in columns):
+        # Only a number can be read as a boolean, which tells the cells that were typed in as text.
+        kinds = workbook.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="boolean").to_polars()
+        columns = _settle_typed_numbers(columns, [kind.is_null() for kind in kinds], decimal)
     return pl.DataFrame(columns)
+
+
+def _settle_typed_numbers(
+    columns: list[pl.Series], is_text: list[pl.Series], decimal: str | None
+) -> list[pl.Series]:
+    """Text such as 1.234 follows the sheet's other text, and not its numbers, which we spell with a point."""
+    shown = set().union(
+        *(spellings.decimal_marks(c.filter(at)) for c, at in zip(columns, is_text, strict=True))
+    )
+    if ({decimal} if decimal else shown) == {"comma"}:
+        for text, at in zip(columns, is_text, strict=True):
+            rows = (at & text.str.contains(spellings.TWO_WAY_NUMBER)).arg_true()
+            numbers = spellings.read_numbers(text.gather(rows), lambda: "comma", points_may_group=True)
+            text.scatter(rows, numbers.cast(pl.String).fill_null(text.gather(rows)))
+    return columns
