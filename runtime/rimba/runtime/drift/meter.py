@@ -149,8 +149,6 @@ def _column_binning(column: Column, distribution: Distribution | None) -> Binnin
 
 def _prediction_binning(card: Card) -> Binning:
     distribution = card.prediction_distribution
-    if distribution and len(distribution.counts) != (card.n_classes or len(distribution.edges) + 1):
-        distribution = None
     if card.classes:
         return category_binning(distribution, [str(label) for label in card.classes])
     return number_binning(distribution, bounded=False)
