@@ -1,0 +1,93 @@
+"""The serving image's install steps, run as the Dockerfile gives them, in a new environment."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[3]
+
+
+def stage(name):
+    """A stage's instructions, as pairs of a word and the rest."""
+    text = re.search(
+        rf"^FROM \S+ AS {name}\n(.*?)(?=^FROM|\Z)", (ROOT / "Dockerfile").read_text(), re.M | re.S
+    )
+    return re.findall(r"^([A-Z]+) (.*)", text[1], re.M)
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The new environment's `bin`. Its sources are gone, as they are from the image."""
+    folder = tmp_path_factory.mktemp("image")
+    context = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M)
+    sources, programs = folder / "src", folder / "rimba/bin"
+    sources.mkdir()
+    path = os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]])
+    env = os.environ | {"PATH": path, "PIP_NO_COMPILE": "0"}  # pip reads this one inverted; it saves 10 s
+    for word, rest in stage("build-serving"):
+        if word == "COPY":
+            for name in context if rest == ". ." else rest.split()[:-1]:
+                assert name in context
+                if (ROOT / name).is_dir():
+                    shutil.copytree(ROOT / name, sources / name, ignore=shutil.ignore_patterns("__pycache__"))
+                else:
+                    shutil.copy(ROOT / name, sources)
+        elif word == "RUN":
+            command = rest.replace("/opt/rimba", str(programs.parent))
+            subprocess.run(command, shell=True, check=True, cwd=sources, env=env)
+    shutil.rmtree(sources)
+    return programs
+
+
+def test_the_serving_group_is_part_of_the_dependencies():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert set(project["dependency-groups"]["serving"]) < set(project["project"]["dependencies"])
+
+
+def test_it_has_no_compiler_or_learner(programs):
+    installed = {path.name for path in programs.parent.glob("lib/python*/site-packages/*")}
+    assert {"rimba", "onnxruntime"} <= installed
+    assert not installed & {"numba", "llvmlite", "sklearn", "scipy", "skl2onnx", "pyarrow"}
+
+
+def test_it_serves_every_kind_of_request_and_passes_its_health_check(programs, serve, trained, customers):
+    # The fixture's own `rimba` comes first among the arguments, and is dropped.
+    prefix = ["sh", "-c", f'shift; exec {programs}/rimba "$@"', "sh"]
+    server = serve(trained, prefix=prefix, env={"RIMBA_API_KEY": "sesame"})
+    server.client.headers["X-API-Key"] = "sesame"
+    rows = customers(2, seed=1)
+    csv = "\n".join(",".join(map(str, line)) for line in [rows[0], rows[0].values()])
+    for route, request in [
+        ("churn:predict", {"json": {"instances": rows}}),
+        ("churn:predict", {"content": csv, "headers": {"Content-Type": "text/csv"}}),
+        ("price:explain", {"json": {"instances": rows, "interval": 0.9}}),
+        ("churn/invocations", {"json": {"dataframe_records": rows}}),
+    ]:
+        reply = server.client.post(f"/v1/models/{route}", **request)
+        assert reply.status_code == 200, reply.text
+    for path in (
+        "/",
+        "/console/console.js",
+        "/docs",
+        "/console/swagger-ui.css",
+        "/openapi.json",
+        "/metrics",
+        "/v2",
+    ):
+        assert server.client.get(path).status_code == 200, path
+
+    serving = dict(stage("serving"))
+    assert serving["USER"] == "10001"
+    program, *arguments = json.loads(serving["HEALTHCHECK"].partition("CMD ")[2])
+    env = dict(pair.split("=") for pair in serving["ENV"].split()) | {"RIMBA_PORT": str(server.port)}
+    assert subprocess.run([programs / program, *arguments], env=env).returncode == 0
+    server.stop()
+    failed = subprocess.run([programs / program, *arguments], env=env, capture_output=True, text=True)
+    assert (failed.returncode, failed.stderr[:9]) == (1, "no answer")
