@@ -39,13 +39,17 @@ spec:
           env:
             # Keeps answering after SIGTERM while the pod is taken out of the Service.
             - {name: RIMBA_DRAIN_SECONDS, value: "5"}
+            # Lowered so that what they allow fits in the memory limit.
+            - {name: RIMBA_MAX_BODY_MB, value: "32"}
+            - {name: RIMBA_MAX_QUEUE_MB, value: "128"}
+            - {name: RIMBA_CACHE_MB, value: "256"}
             - name: RIMBA_API_KEY
               valueFrom:
                 secretKeyRef: {name: rimba, key: api-key}
           # One worker starts for each CPU of the limit.
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-            limits: {cpu: "1", memory: 1Gi}
+            requests: {cpu: "1", memory: 2Gi}
+            limits: {cpu: "1", memory: 2Gi}
           startupProbe:
             httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 1
