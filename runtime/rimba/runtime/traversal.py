@@ -13,11 +13,12 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Decision
 from rimba.runtime.compiler import S, U, frozen, inline_kernel, kernel
 from rimba.runtime.forest import SET, Forest, Scores, to_scores
+from rimba.runtime.prefetch import LINE_BYTES, prefetch
 from rimba.runtime.steps import steps_of
 from rimba.runtime.threads import blocks, in_threads
 
 _LANES = 128
-_SLOTS_PER_LINE, _FETCHED_SLOTS = 16, 160
+_FETCHED_SLOTS = 160
 _MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES = 1 << 18, 16 << 20
 ALL_ROWS = np.empty((0, 0), np.uint8)
 _NO_LEAVES = np.empty((0, 0), np.uint32)
@@ -72,13 +73,16 @@ def _walk_blocks(
     if matrix.ndim != 2 or matrix.shape[1] != forest.n_columns:
         raise ValueError(f"expected rows of {forest.n_columns} columns, got shape {matrix.shape}")
     steps = steps_of(forest)
-    # A block is worth several rows for each node of a tree, for the tree is read from memory once a block.
+    # A block is worth two rows for each node of a tree, for the tree is read from memory once a block.
     row_bytes = 4 * (forest.n_columns + 1)
     size = max(
         _MIN_BLOCK_BYTES // row_bytes,
-        min(4 * len(forest.nodes) // forest.n_trees, _MAX_BLOCK_BYTES // row_bytes),
+        min(2 * len(forest.nodes) // forest.n_trees, _MAX_BLOCK_BYTES // row_bytes),
     )
-    size = max(_LANES, min(size, -(-len(matrix) // n_threads)))
+    n_rounds = max(
+        1, -(-len(matrix) // (max(size, 1) * n_threads))
+    )  # the same number of blocks for each thread
+    size = max(_LANES, -(-len(matrix) // (n_rounds * n_threads)))
     arrays = (forest.nodes, forest.values, forest.members, forest.set_bounds, forest.bounds)
     nodes, values, members, set_bounds, bounds = map(frozen, arrays)
     absent = np.empty((0, 0))
@@ -178,22 +182,26 @@ def _walk(
                 selected[U(n_rows)] = row
                 place = U(first_row + row)
                 n_rows += (S(chosen[U(tree), place >> U(3)]) >> S(place & U(7))) & 1
-        root = bounds[tree]
+        root, end = bounds[tree], bounds[tree + 1]
+        if 16 * n_rows > end - root:  # enough rows to visit most of the tree
+            for line in range(root, end, LINE_BYTES // 8):
+                prefetch(steps, line)
         for first in range(0, n_rows, _LANES):
             rows = selected[first : min(first + _LANES, n_rows)]
             n_active = U(len(rows))
             for i in range(n_active):
                 lanes[i], starts[i], at[i] = i, rows[i] * n_slots, root
-            if n_slots <= _FETCHED_SLOTS:
-                # In order, the rows come from memory several times faster than as the steps ask for them.
-                fetched = U(0)
-                for i in range(n_active):
-                    for slot in range(U(0), U(n_slots), U(_SLOTS_PER_LINE)):
-                        fetched ^= _bits(keys[starts[i] + slot])
-                undecided[0] = fetched  # so that the compiler keeps the loads
+            # Meanwhile the next rows are fetched, a few at each step, unless they are wide and mostly unread.
+            ahead = first + _LANES
+            last_ahead = min(ahead + _LANES, n_rows) if n_slots <= _FETCHED_SLOTS else 0
+            n_fetched = _LANES // n_first_steps + 1
             n_steps, is_first = n_first_steps, True
             while n_active:
                 for _ in range(n_steps):
+                    for coming in range(ahead, min(ahead + n_fetched, last_ahead)):
+                        for line in range(0, n_slots, LINE_BYTES // 4):
+                            prefetch(keys, S(selected[U(coming)]) * n_slots + line)
+                    ahead += n_fetched
                     n_undecided = U(0)
                     # Two loops, so that a forest without sets doesn't pay for them.
                     if len(members):

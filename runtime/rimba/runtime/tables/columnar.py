@@ -21,7 +21,7 @@ class ParquetReader(Reader):
             groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
             self._group_rows = [group.num_rows for group in groups]
             self._group_bytes = [group.total_byte_size for group in groups]
-            empty = pa.RecordBatch.from_pylist([], parquet.schema_arrow)
+            empty = _empty(parquet.schema_arrow)
         stored_names = empty.schema.names
         self.columns = column_names(stored_names, part.name)
         self.dtypes = dict(_rows(empty, self.columns, 1).frame.schema)
@@ -35,7 +35,7 @@ class ParquetReader(Reader):
         with self.part.open() as file:
             parquet = _open_parquet(file)
             if not sum(self._group_rows[start:stop]):
-                empty = pa.RecordBatch.from_pylist([], parquet.schema_arrow).select(stored_names)
+                empty = _empty(parquet.schema_arrow).select(stored_names)
                 yield Piece(partial(_rows, empty, columns, number), 1.0)
             size = max(1, n_bytes // max(8 * len(columns), 64))
             # A group at a time: over several, PyArrow keeps what it has read until the last.
@@ -78,6 +78,11 @@ class ArrowReader(Reader):
                 number, share = number + batch.num_rows, share + gain
 
 
+def _empty(schema: Any) -> Any:
+    """Built from nulls, since PyArrow imports pandas to build anything from Python's values."""
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
 def _open_parquet(file: IO[bytes]) -> Any:
     from pyarrow import parquet
 
@@ -89,7 +94,7 @@ def _arrow_batches(file: IO[bytes]) -> Iterator[Any]:
     is_file = file.read(6) == b"ARROW1"
     file.seek(0)
     reader = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
-    yield pa.RecordBatch.from_pylist([], reader.schema)
+    yield _empty(reader.schema)
     yield from map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
 
 
