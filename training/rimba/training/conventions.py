@@ -122,7 +122,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return y
         return column_or_1d(np.array(y, object) if _has_text(y) else y, warn=True)
 
-    def _matrix(self, X: Any) -> Array:
+    def _matrix(self, X: Any, *, keep_float32: bool = False) -> Array:
         check_is_fitted(self)
         if isinstance(X, list) and X and isinstance(X[0], dict):
             return self._encoder.matrix(X)
@@ -132,10 +132,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input"
             )
+        if keep_float32 and isinstance(table, np.ndarray) and table.dtype == np.float32:
+            is_numeric = all(feature.type == "numeric" for feature in self._encoder.features)
+            if is_numeric and not np.isinf(table).any():
+                return table  # the traversal takes it as it is, with no copy at twice the size
         return self._encoder.matrix(table)
 
     def _score(self, X: Any) -> Scores:
-        return self._learned.score(self._matrix(X), self._n_threads)
+        return self._learned.score(self._matrix(X, keep_float32=True), self._n_threads)
 
     def _permute(self, examples: Examples, n_repeats: int, seed: int, **options: Any) -> Any:
         if not isinstance(n_repeats, Integral) or n_repeats < 1:
