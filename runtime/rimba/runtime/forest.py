@@ -105,14 +105,21 @@ class Forest:
         parent[left] = parent[left + 1] = splits
         return parent
 
+    def node_weights(self) -> Floats:
+        """Each node's training weight, [n_nodes]."""
+        weights, child = self.nodes["threshold"].copy(), self.nodes["child"].copy()
+        for splits in reversed(list(self.levels())):
+            left = child[splits]
+            weights[splits] = weights[left] + weights[left + 1]
+        return weights
+
     def node_statistics(self) -> tuple[Floats, Floats]:
         """Each node's training weight, [n_nodes], and its leaves' weighted mean value, [n_nodes, width]."""
         leaf = self.nodes["kind"] == LEAF
-        weights = np.where(leaf, self.nodes["threshold"], 0.0)
+        weights = self.node_weights()
         values = self.values[np.where(leaf, self.nodes["child"], 0)]
         for splits in reversed(list(self.levels())):
             left = self.nodes["child"][splits]
-            weights[splits] = weights[left] + weights[left + 1]
             share = (weights[left + 1] / weights[splits])[:, None]
             values[splits] = values[left] + share * (values[left + 1] - values[left])
         return weights, values

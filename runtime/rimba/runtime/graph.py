@@ -1,4 +1,14 @@
-"""A forest as an ONNX graph. docs/artefact.md describes the result."""
+"""A forest as an ONNX graph. docs/artefact.md describes the result.
+
+onnxruntime stores a split's false child beside it, so a row that goes that way rarely misses the cache.
+The heavier child is therefore made the false one, which about doubles a large forest's speed. The trees see
+each column and then each column negated, and a split whose left child is heavier is written mirrored:
+
+    x <= t ? left : right      becomes      -x <= mirrored(t) ? right : left
+
+Its feature id is the column plus the number of columns, its threshold is the next float below -t, and its
+flag for missing values is inverted. Set splits, and thresholds of 0 or infinity, are never mirrored.
+"""
 
 import itertools
 from collections.abc import Iterable
@@ -8,10 +18,10 @@ import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Decision
-from rimba.runtime.forest import LEAF, SET, Forest
+from rimba.runtime.forest import LEAF, NUMBER, SET, Forest
 from rimba.runtime.messages import ModelProto, add_constant, add_operator, declare
 
-INPUT = "features"
+INPUT, BOTH_SIGNS = "features", "both_signs"
 PREDICTION, CLASS_INDEX, PROBABILITIES, LEAVES = "prediction", "class_index", "probabilities", "leaves"
 VALUE_TABLE, OFFSET = "leaf_values", "offset"
 BRANCH_LEQ, BRANCH_MEMBER = 0, 6
@@ -19,8 +29,9 @@ SPARE_MEMBER = -1
 """No input has this code. In a set, it keeps onnxruntime from merging the split with the next."""
 
 _INT64 = 7
-_NODES_PER_OPERATOR = 32_768
-"""onnxruntime takes all rows through one operator before the next, so its trees should fit the cache."""
+_NODES_PER_OPERATOR = 131_072
+"""onnxruntime takes all rows through one operator before the next, so its trees should fit the cache.
+Each operator also adds about a microsecond to a one-row call."""
 
 
 def output_names(n_classes: int) -> list[str]:
@@ -37,9 +48,23 @@ def new_model(n_columns: int) -> Any:
     return model
 
 
+def new_forest_model(n_columns: int) -> Any:
+    """With the operators that make the trees' input."""
+    model = new_model(n_columns)
+    negated = add_operator(model.graph, "Neg", [INPUT], "negated")
+    add_operator(model.graph, "Concat", [INPUT, negated], BOTH_SIGNS, axis=1)
+    return model
+
+
+def mirrored(thresholds: Floats) -> Floats:
+    """`-x <= mirrored(t)` exactly when `x > t`. It is its own inverse."""
+    with np.errstate(over="ignore", under="ignore"):
+        return np.nextafter(-thresholds, -np.inf)
+
+
 def scoring_model(forest: Forest, decision: Decision) -> Any:
     """The model that gives a forest's scores, without its metadata."""
-    model = new_model(forest.n_columns)
+    model = new_forest_model(forest.n_columns)
     graph = model.graph
     sums = _add_sums(graph, forest) if forest.values.shape[1] == 1 else _add_lookups(graph, forest)
     add_scores(graph, sums, forest.n_trees, forest.n_classes, forest.offset, decision)
@@ -79,9 +104,11 @@ def add_lookups(graph: Any, values: Floats, groups: Iterable[str]) -> list[str]:
 
 def leaves_model(forest: Forest) -> Any:
     """The model that gives the node that each row reaches in each tree: [n_rows, n_trees] of int64."""
-    model = new_model(forest.n_columns)
+    model = new_forest_model(forest.n_columns)
     numbers = np.arange(len(forest.nodes), dtype=np.float64)
-    leaves = _add_trees(model.graph, forest, range(forest.n_trees), numbers, summed=False)
+    leaves = _add_trees(
+        model.graph, forest, range(forest.n_trees), forest.node_weights(), numbers, summed=False
+    )
     add_operator(model.graph, "Cast", [leaves], LEAVES, to=_INT64)
     declare(model.graph.output, LEAVES, "i8", forest.n_trees)
     return model
@@ -116,7 +143,8 @@ def _value_rows(forest: Forest) -> Array:
 def _add_sums(graph: Any, forest: Forest) -> list[str]:
     """One number a leaf: it is the leaf's weight, and the operators add the trees up."""
     outputs = forest.values[_value_rows(forest), 0] - forest.offset
-    return [_add_trees(graph, forest, trees, outputs, summed=True) for trees in groups_of(forest)]
+    weights = forest.node_weights()
+    return [_add_trees(graph, forest, trees, weights, outputs, summed=True) for trees in groups_of(forest)]
 
 
 def _add_lookups(graph: Any, forest: Forest) -> list[str]:
@@ -125,14 +153,17 @@ def _add_lookups(graph: Any, forest: Forest) -> list[str]:
     whole_rows = values.view(np.dtype((np.void, values.strides[0]))).ravel()
     _, first, row_of = np.unique(whole_rows, return_index=True, return_inverse=True)
     outputs = row_of[_value_rows(forest)].astype(np.float64)
-    groups = (_add_trees(graph, forest, trees, outputs, summed=False) for trees in groups_of(forest))
+    weights = forest.node_weights()
+    groups = (_add_trees(graph, forest, trees, weights, outputs, summed=False) for trees in groups_of(forest))
     return add_lookups(graph, values[first], groups)
 
 
-def _add_trees(graph: Any, forest: Forest, trees: range, outputs: Floats, *, summed: bool) -> str:
+def _add_trees(
+    graph: Any, forest: Forest, trees: range, weights: Floats, outputs: Floats, *, summed: bool
+) -> str:
     """Add one `TreeEnsemble`, whose leaves give their entries of `outputs`: in one sum, or tree by tree."""
     start, stop = forest.bounds[trees.start], forest.bounds[trees.stop]
-    nodes, outputs = forest.nodes[start:stop], outputs[start:stop]
+    nodes, weights, outputs = forest.nodes[start:stop], weights[start:stop], outputs[start:stop]
     roots = forest.bounds[trees.start : trees.stop] - start
     left = nodes["child"].astype(np.int64) - start
     right = left + 1
@@ -145,21 +176,29 @@ def _add_trees(graph: Any, forest: Forest, trees: range, outputs: Floats, *, sum
     is_split = n_copies != 1
     split_id, leaf_id = np.cumsum(is_split) - 1, np.cumsum(n_copies) - n_copies
     left, right = left[is_split], right[is_split]
+    kind, thresholds = nodes["kind"][is_split], nodes["threshold"][is_split]
+    # Zero's mirror is subnormal, which some hosts read as zero, and infinity has none.
+    has_mirror = (kind == NUMBER) & (thresholds != 0) & (thresholds < np.inf)
+    mirror = has_mirror & (weights[left] > weights[right])
+    left, right, thresholds = (
+        left + mirror,
+        right - mirror,
+        np.where(mirror, mirrored(thresholds), thresholds),
+    )
     false_ids = np.where(is_leaf, leaf_id, split_id)[right] + (left == right)
-    kind = nodes["kind"][is_split]
     tree_of = np.repeat(np.arange(len(trees)), np.diff(roots, append=len(nodes)))
     sets = {"membership_values": _membership(forest, start, stop)} if (kind == SET).any() else {}
     return add_operator(
         graph,
         "TreeEnsemble",
-        [INPUT],
+        [BOTH_SIGNS],
         f"trees_{trees.start}",
         n_targets=1 if summed else len(trees),
         tree_roots=split_id[roots].tolist(),
         nodes_modes=np.where(kind == SET, BRANCH_MEMBER, BRANCH_LEQ).astype(np.uint8),
-        nodes_featureids=nodes["column"][is_split].tolist(),
-        nodes_splits=np.where((kind == SET) | (kind == LEAF), 0.0, nodes["threshold"][is_split]),
-        nodes_missing_value_tracks_true=nodes["missing_left"][is_split].tolist(),
+        nodes_featureids=(nodes["column"][is_split] + mirror * forest.n_columns).tolist(),
+        nodes_splits=np.where((kind == SET) | (kind == LEAF), 0.0, thresholds),
+        nodes_missing_value_tracks_true=(nodes["missing_left"][is_split] ^ mirror).tolist(),
         nodes_trueleafs=is_leaf[left].view(np.uint8).tolist(),
         nodes_truenodeids=np.where(is_leaf, leaf_id, split_id)[left].tolist(),
         nodes_falseleafs=is_leaf[right].view(np.uint8).tolist(),

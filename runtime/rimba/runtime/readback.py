@@ -12,15 +12,16 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Card
 from rimba.runtime.forest import LEAF, MAX_COLUMNS, NODE, NUMBER, SET, Forest, value_width
 from rimba.runtime.graph import (
+    BOTH_SIGNS,
     BRANCH_LEQ,
     BRANCH_MEMBER,
-    INPUT,
     OFFSET,
     SPARE_MEMBER,
     VALUE_TABLE,
     add_lookups,
     add_scores,
-    new_model,
+    mirrored,
+    new_forest_model,
 )
 from rimba.runtime.messages import tensor_array
 from rimba.runtime.schema import columns_of
@@ -94,10 +95,11 @@ def check_against_card(model: Any, forest: Forest, card: Card) -> None:
         n_categories = np.array([len(column.feature.categories) for column in columns_of(card.features)])
         limits = n_categories[forest.nodes["column"][forest.nodes["kind"] == SET]]
         require(bool(np.all(forest.members[forest.set_bounds[1:] - 1] <= limits)), "a member is no category")
-    graph, expected = model.graph, new_model(forest.n_columns)
+    graph, expected = model.graph, new_forest_model(forest.n_columns)
     trees = [operator for operator in graph.node if operator.op_type == "TreeEnsemble"]
     require(
-        all(list(each.input) == [INPUT] and len(each.output) == 1 for each in trees), "its trees are miswired"
+        all(list(each.input) == [BOTH_SIGNS] and len(each.output) == 1 for each in trees),
+        "its trees are miswired",
     )
     sums = [operator.output[0] for operator in trees]
     if value_width(card.n_classes) > 1:
@@ -133,6 +135,8 @@ def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int, summed:
     require(len(roots) > 0 and roots[0] == 0 and roots[-1] < n_splits, "a root is out of range")
     require(bool(np.all(np.diff(roots) > 0)), "its roots are out of order")
     require(bool(np.all((modes == BRANCH_LEQ) | (modes == BRANCH_MEMBER))), "a split has an unknown mode")
+    mirror = (columns >= n_columns) & (modes == BRANCH_LEQ)
+    columns = columns - mirror * n_columns
     require(columns.min() >= 0 and columns.max() < n_columns, "a split's column is out of range")
     require(not np.any((missing_left | true_leaf | false_leaf) >> 1), "a flag is out of range")
     require(not np.isnan(thresholds).any(), "a threshold is not a number")
@@ -146,7 +150,8 @@ def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int, summed:
     tree_end = np.repeat(roots + sizes, sizes)
     split_node, leaf_node = np.full(n_splits, -1), np.full(n_leaves, -1)
     split_node[roots] = root_nodes
-    for is_leaf, ids, node in ((true_leaf != 0, true_id, left), (false_leaf != 0, false_id, left + 1)):
+    sides = ((true_leaf != 0, true_id, left + mirror), (false_leaf != 0, false_id, left + ~mirror))
+    for is_leaf, ids, node in sides:
         within = np.where(is_leaf, (ids >= 0) & (ids < n_leaves), (ids > splits) & (ids < tree_end))
         require(bool(within.all()), "a split's child is out of range")
         leaf_node[ids[is_leaf]] = node[is_leaf]
@@ -163,9 +168,10 @@ def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int, summed:
     nodes["child"][leaf_node] = np.arange(n_leaves)
     nodes["child"][split_node] = left
     nodes["kind"][split_node] = np.where(modes == BRANCH_MEMBER, SET, NUMBER)
+    thresholds = np.where(mirror, mirrored(thresholds), thresholds)
     nodes["threshold"][split_node] = np.where(modes == BRANCH_MEMBER, splits, thresholds)
     nodes["column"][split_node] = columns
-    nodes["missing_left"][split_node] = missing_left != 0
+    nodes["missing_left"][split_node] = (missing_left != 0) ^ mirror
     return nodes, root_nodes
 
 
