@@ -9,6 +9,7 @@ import typer
 
 from rimba.cli.evaluate import evaluate
 from rimba.cli.inspect import inspect
+from rimba.cli.interop import export, import_
 from rimba.cli.score import score
 from rimba.cli.serve import serve
 from rimba.cli.train import demo, train
@@ -28,6 +29,8 @@ app.command()(inspect)
 app.command()(evaluate)
 app.command()(promote)
 app.command()(rollback)
+app.command("import")(import_)
+app.command()(export)
 
 
 @app.callback()

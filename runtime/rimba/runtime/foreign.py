@@ -73,16 +73,18 @@ def share_memory() -> None:
     onnxruntime.create_and_register_allocator(device, onnxruntime.OrtArenaCfg({"max_mem": MAX_MEMORY}))
 
 
-def run_briefly(session: Any, outputs: Sequence[str] | None, feeds: dict[str, Array]) -> list[Any]:
+def run_briefly(
+    session: Any, outputs: Sequence[str] | None, feeds: dict[str, Array], seconds: float = TRIAL_SECONDS
+) -> list[Any]:
     """A first run, which is stopped if it takes too long."""
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
-    timer = threading.Timer(TRIAL_SECONDS, setattr, (options, "terminate", True))
+    timer = threading.Timer(seconds, setattr, (options, "terminate", True))
     timer.start()
     try:
         return list(session.run(outputs, feeds, options))
     except Exception as error:  # its errors share no base class
-        cause = f"it takes over {TRIAL_SECONDS} s" if options.terminate else str(error)[:300]
+        cause = f"it takes over {seconds:g} s" if options.terminate else str(error)[:300]
         raise ArtefactError(f"onnxruntime can't score a few rows with it ({cause})") from None
     finally:
         timer.cancel()

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
+import wrapt
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Bunch
 
@@ -247,3 +248,17 @@ class RandomForestRegressor(_Regressor, _Forest):
     def oob_prediction_(self) -> Floats:
         """Each training row's out-of-bag prediction; NaN if every tree saw it."""
         return self._held_out.means[:, 0]
+
+
+@wrapt.when_imported("skl2onnx")
+def _register_converters(_: object) -> None:
+    """At once if skl2onnx is imported already, else when it is. Nobody else waits for it."""
+    from rimba.training.interop.converters import register
+
+    for each in (
+        DecisionTreeClassifier,
+        DecisionTreeRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+    ):
+        register(each)

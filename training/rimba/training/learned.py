@@ -10,13 +10,13 @@ from rimba.runtime import traversal
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Card, Decision, Distribution
 from rimba.runtime.drift import summarise_scores
-from rimba.runtime.forest import LEAF, Forest, Scores
-from rimba.runtime.schema import spans_of
+from rimba.runtime.forest import Forest, Scores
 from rimba.training.examples import Examples
 from rimba.training.heldout import HeldOut
 from rimba.training.metrics import measure
 from rimba.training.parameters import Parameters
 from rimba.training.solo import solo_scores
+from rimba.training.succession import column_order, moved_columns
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,16 +76,14 @@ class Learned:
         """The same model with its features in another order."""
         features = self.sample.features
         place = {feature.name: i for i, feature in enumerate(features)}
-        order, spans = [place[name] for name in names], spans_of(features)
+        order = [place[name] for name in names]
         if order == sorted(order):
             return self
-        columns = np.concatenate([np.arange(spans[i].start, spans[i].stop) for i in order])
-        nodes = self.forest.nodes.copy()
-        nodes["column"] = np.where(nodes["kind"] == LEAF, 0, np.argsort(columns)[nodes["column"]])
+        columns = column_order(features, names)
         matrix = np.ascontiguousarray(self.sample.matrix[:, columns])
         return dataclasses.replace(
             self,
-            forest=dataclasses.replace(self.forest, nodes=nodes),
+            forest=moved_columns(self.forest, columns),
             sample=dataclasses.replace(
                 self.sample, features=tuple(features[i] for i in order), matrix=matrix
             ),

@@ -33,7 +33,7 @@ def check_parity(model: Model, forest: Forest, rows: Array, n_threads: int = 1) 
         )
 
 
-def first_difference(expected: Scores, found: Scores, tolerance: float) -> int | None:
+def first_difference(expected: Scores, found: Scores, tolerance: float | Floats) -> int | None:
     """The first row with another class, or a value or probability further off than `tolerance`."""
     if expected.probabilities is None or found.probabilities is None:
         agree = np.abs(expected.predictions - found.predictions) <= tolerance

@@ -1,0 +1,72 @@
+"""Converters for the common steps of a pipeline whose missing values skl2onnx refuses or gets wrong."""
+
+from typing import Any
+
+import numpy as np
+from skl2onnx import get_model_alias
+from skl2onnx.common._registration import get_converter
+
+from rimba.training.interop.building import unused_name
+from rimba.training.interop.converters import building, dtype_of
+
+_MISSING_TEXT = "nan"
+"""How skl2onnx writes a missing category."""
+
+
+def declare_imputed(operator: Any) -> None:
+    width = len(operator.raw_operator.get_feature_names_out())
+    operator.outputs[0].type = type(operator.inputs[0].type)(
+        [operator.inputs[0].get_first_dimension(), width]
+    )
+
+
+def convert_imputer(scope: Any, operator: Any, container: Any) -> None:
+    """skl2onnx's own takes no float64, no text that is missing as NaN or None, and no indicator."""
+    imputer, dtype = operator.raw_operator, dtype_of(operator.inputs[0])
+    marker, fills = imputer.missing_values, imputer.statistics_
+    with building(scope, container) as builder:
+        values = builder.join([each.full_name for each in operator.inputs])
+        if dtype.kind == "O":
+            keys = [marker if isinstance(marker, str) else _MISSING_TEXT]
+            found = builder.op("LabelEncoder", values, keys_strings=keys, values_int64s=[1], default_int64=0)
+            is_missing = builder.cast(found, bool)
+        elif isinstance(marker, int | float | np.number) and marker == marker:
+            is_missing = builder.op("Equal", values, np.array(marker, dtype))
+        else:
+            is_missing = builder.op("IsNaN", values)
+        typed = np.array(list(map(str, fills)), object) if dtype.kind == "O" else fills.astype(dtype)
+        kept = [
+            i for i, fill in enumerate(fills) if fill == fill
+        ]  # it drops a column that was always missing
+        parts = [builder.columns(builder.op("Where", is_missing, typed, values), kept)]
+        if imputer.add_indicator and len(imputer.indicator_.features_):
+            parts.append(builder.cast(builder.columns(is_missing, imputer.indicator_.features_), dtype))
+        builder.op("Identity", builder.join(parts), output=operator.outputs[0].full_name)
+
+
+def convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
+    """Text is looked up in a table of the encoder's own answers. skl2onnx's numbers a missing value."""
+    encoder = operator.raw_operator
+    if any(dtype_of(each).kind != "O" for each in operator.inputs):
+        get_converter(get_model_alias(type(encoder)))(scope, operator, container)
+        return
+    keys = [list(map(str, categories)) for categories in encoder.categories_]
+    known = np.column_stack(
+        [np.resize(each.astype(object), max(map(len, keys))) for each in encoder.categories_]
+    )
+    try:
+        unknown = encoder.transform(np.array([[unused_name("?", each) for each in keys]], object))
+    except ValueError:  # then the wrapper refuses such a row
+        unknown = np.full((1, len(keys)), np.nan)
+    table = np.vstack([unknown, encoder.transform(known)]).astype(np.float64)
+    with building(scope, container) as builder:
+        text, columns = builder.join([each.full_name for each in operator.inputs]), []
+        for i, own in enumerate(keys):
+            rows: dict[str, Any] = {
+                "keys_strings": own,
+                "values_int64s": list(range(1, len(own) + 1)),
+                "default_int64": 0,
+            }
+            found = builder.op("LabelEncoder", builder.columns(text, [i]), **rows)
+            columns.append(builder.op("Gather", table[: len(own) + 1, i], found))
+        builder.cast(builder.join(columns), dtype_of(operator.outputs[0]), operator.outputs[0].full_name)
