@@ -59,7 +59,7 @@ def running(
         started = time.perf_counter()
         process = subprocess.Popen(
             [*pin, *map(str, command)],
-            env={**os.environ, **env},
+            env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **env},  # as installed packages have it
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )

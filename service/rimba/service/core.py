@@ -11,6 +11,7 @@ since a model's first one builds tables.
 
 import asyncio
 import time
+from collections.abc import Sized
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -42,8 +43,9 @@ class _Lane:
 
 
 class Core:
-    def __init__(self, limits: Limits, monitor: Monitor) -> None:
-        self._limits, self._monitor = limits, monitor
+    def __init__(self, limits: Limits, monitor: Monitor, requests: Sized) -> None:
+        """`requests` are those that the server has begun and not finished."""
+        self._limits, self._monitor, self._requests = limits, monitor, requests
         self._batcher = Batcher(monitor)
         self._medium, self._large = _Lane("medium", 2), _Lane("large", 1)
         self._details = _Lane("details", 2)
@@ -60,13 +62,17 @@ class Core:
             return await self._off_loop(self._details, protocol, served, question)
         if len(question.matrix) > served.rows_per_turn:
             return await self._off_loop(self._medium, protocol, served, question)
-        self._n_small += 1
-        self._report_backlog()
-        try:
-            scores = await self._batcher.submit(served, question.matrix)
-        finally:
-            self._n_small -= 1
+        if len(self._requests) == 1:  # there is no other to share a run with
+            self._monitor.queued(served.name, 0)
+            scores = score(served, question.matrix, self._monitor)
+        else:
+            self._n_small += 1
             self._report_backlog()
+            try:
+                scores = await self._batcher.submit(served, question.matrix)
+            finally:
+                self._n_small -= 1
+                self._report_backlog()
         reply = protocol.write(served, question, Answer(*scores))
         return Response([documents.encode(reply.document)], reply.tensors)
 

@@ -18,6 +18,7 @@ from rimba.service.settings import MEGABYTE, Settings
 _RETRY_SECONDS = 60
 """An unchanged file is tried again after this long, in case the disk or the memory was at fault."""
 _MEMORY_PER_FILE_BYTE, _MEMORY_PER_MODEL = 8, MEGABYTE
+"""An estimate, for the session and the trees read back."""
 
 
 class _Failure(NamedTuple):

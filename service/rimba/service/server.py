@@ -34,7 +34,8 @@ class Server(uvicorn.Server):
     def __init__(self, settings: Settings, metrics_folder: Path) -> None:
         self._monitor = Monitor(metrics_folder, window_seconds=settings.drift_window)
         self._catalog = Catalog(settings, self._monitor)
-        self._core = Core(settings.limits, self._monitor)
+        requests: set[asyncio.Task[None]] = set()
+        self._core = Core(settings.limits, self._monitor, requests)
         self._routes = Routes(self._catalog, self._monitor, keyed=settings.api_key is not None)
         connection: Any = functools.partial(Connection, limits=settings.limits, monitor=self._monitor)
         config = uvicorn.Config(
@@ -56,6 +57,7 @@ class Server(uvicorn.Server):
             ssl_keyfile=settings.tls_key,
         )
         super().__init__(config)
+        self.server_state.tasks = requests
 
     async def work(self, listener: socket.socket, supervisor: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -67,6 +69,7 @@ class Server(uvicorn.Server):
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._catalog.started.wait(), _START_SECONDS)
         gc.freeze()  # a collection would otherwise walk every imported module's objects
+        gc.set_threshold(20_000)  # the requests in flight alone pass the usual 700 objects
         sys.setswitchinterval(_SWITCH_SECONDS)
         with contextlib.suppress(OSError):
             supervisor.send(b"!")
