@@ -63,6 +63,9 @@ def train(
     min_samples_split: Annotated[str, _option(_TREES, "The fewest rows to split: a count or a share.")] = "2",
     min_weight_fraction_leaf: Annotated[float, _option(_TREES, "A leaf's least share of the weight.")] = 0.0,
     shrinkage: Annotated[str, _option(_TREES, "Pulls leaves toward their parents; in rows.")] = "auto",
+    stretch: Annotated[
+        str, _option(_TREES, "Moves a regression's leaves away from the mean; a factor.")
+    ] = "auto",
     max_depth: Annotated[int | None, _option(_TREES, "The most splits from root to leaf.")] = None,
     max_leaf_nodes: Annotated[int | None, _option(_TREES, "Grow best first, to this many leaves.")] = None,
     min_impurity_decrease: Annotated[float, _option(_TREES, "The least gain of a split.")] = 0.0,
@@ -72,7 +75,14 @@ def train(
     validation: Annotated[
         str | None, _option(_TREES, "Prune a single tree by its errors on this table.", metavar="DATA")
     ] = None,
-    bootstrap: Annotated[bool, _option(_TREES, "Draw each tree's rows with replacement.")] = True,
+    bootstrap: Annotated[
+        bool | None,
+        _option(
+            _TREES,
+            "Draw each tree's rows with replacement. Tuned if not given.",
+            "--bootstrap/--no-bootstrap",
+        ),
+    ] = None,
     max_samples: Annotated[str | None, _option(_TREES, "Rows drawn for a tree: a count or a share.")] = None,
     max_size: Annotated[str | None, _option(_TREES, "The largest model file, such as 20MB.")] = None,
     positive: Annotated[
@@ -137,12 +147,13 @@ def train(
         min_samples_split=_number_or_word(min_samples_split),
         shrinkage=_number_or_word(shrinkage),
         min_weight_fraction_leaf=min_weight_fraction_leaf,
+        stretch=_number_or_word(stretch),
         max_depth=max_depth,
         max_leaf_nodes=max_leaf_nodes,
         min_impurity_decrease=min_impurity_decrease,
         ccp_alpha=_number_or_word(ccp_alpha),
         max_size=max_size,
-        bootstrap=bootstrap,
+        bootstrap="auto" if bootstrap is None else bootstrap,
         max_samples=None if max_samples is None else _number_or_word(max_samples),
         class_weight=_class_weights(class_weight or []),
         voting=voting,

@@ -58,7 +58,7 @@ class Learned:
             decision=self.decision,
             trees=self.forest.n_trees,
             nodes=len(self.forest.nodes),
-            parameters=self.parameters.describe(),
+            parameters=self.parameters.describe(sample.n_classes),
             tuned=self.tuned,
             scores=held.measure(self.decision) if held else {},
             training_scores=measure(sample.targets, fitted, self.decision.positive, sample.weights),

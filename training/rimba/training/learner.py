@@ -30,12 +30,13 @@ from rimba.training.recipe import (
     Runner,
     Task,
     draw_seeds,
+    finish_tree,
     grow_and_finish,
     make_recipe,
     new_grower,
 )
 from rimba.training.single_tree import grow_single
-from rimba.training.tuning import tune
+from rimba.training.tuning import plan_forest
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Is told a stage's name, and how many of its steps are done and due."""
@@ -129,19 +130,22 @@ def _fit(
     grower = new_grower(examples, parameters)
     try:
         recipe = make_recipe(parameters, grower)._replace(max_bytes=_tree_bytes(parameters, overhead))
-        seeds = draw_seeds(random, recipe.n_trees)
         if parameters.single_tree:
             progress("Growing the tree", 0, 1)
-            grown, tuned = grow_single(examples, grower, (recipe, seeds[0]), parameters, validation)
+            task = (recipe, draw_seeds(random, 1)[0])
+            grown, tuned = grow_single(examples, grower, task, parameters, validation)
             trees = [grown]
         else:
-            recipe, tuned, trees = tune(examples.matrix, grower, recipe, parameters, seeds, progress)
-            tasks = [(recipe, seed) for seed in seeds[len(trees) : recipe.n_trees]]
-            for grown in (runner or partial(_on_threads, parameters.n_threads))(
-                grow_and_finish, grower, tasks
+            tasks, tuned, ready = plan_forest(examples.matrix, grower, recipe, parameters, random, progress)
+            run = runner or partial(_on_threads, parameters.n_threads)
+            trees = []
+            for grown in run(
+                grow_and_finish, grower, [task for i, task in enumerate(tasks) if i not in ready]
             ):
                 trees.append(grown)
-                progress("Growing trees", len(trees), recipe.n_trees)
+                progress("Growing trees", len(trees) + len(ready), len(tasks))
+            for i in sorted(ready):
+                trees.insert(i, finish_tree(ready.pop(i), tasks[i][0]))
     finally:
         grower.cancelled.set()  # after Ctrl-C, the threads stop in the middle of their trees
         grower.release()

@@ -28,6 +28,11 @@ def shrink(forest: Forest, strength: float) -> Forest:
     )
 
 
+def stretch(forest: Forest, factor: float, least: float, middle: float, most: float) -> Forest:
+    """Move the leaves away from the middle, to undo averaging's pull toward it, but not out of range."""
+    return dataclasses.replace(forest, values=(middle + factor * (forest.values - middle)).clip(least, most))
+
+
 def harden(forest: Forest) -> Forest:
     """Make each leaf vote for its most probable class, the first of a tie."""
     if forest.n_classes <= 2:

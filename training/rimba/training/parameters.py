@@ -31,6 +31,7 @@ class Parameters:
     max_features: float | str | None = AUTO
     min_samples_leaf: float | str = AUTO
     shrinkage: float | str = AUTO
+    stretch: float | str = AUTO
     max_depth: int | None = None
     min_samples_split: float = 2
     min_weight_fraction_leaf: float = 0.0
@@ -38,7 +39,7 @@ class Parameters:
     min_impurity_decrease: float = 0.0
     ccp_alpha: float | str = 0.0
     max_size: int | str | None = None
-    bootstrap: bool = True
+    bootstrap: bool | str = AUTO
     max_samples: float | None = None
     oob_score: bool = True
     class_weight: Mapping[Any, float] | str | None = None
@@ -54,7 +55,7 @@ class Parameters:
         self._need_one_of("criterion", AUTO, "gini", "entropy", "log_loss", "squared_error")
         self._need_one_of("splitter", AUTO, "best", "random")
         self._need_one_of("voting", "soft", "hard")
-        self._need_one_of("bootstrap", True, False)
+        self._need_one_of("bootstrap", AUTO, True, False)
         self._need_one_of("oob_score", True, False)
         self._need(
             "max_features",
@@ -64,6 +65,9 @@ class Parameters:
         self._need("min_samples_leaf", leaf == AUTO or _is_amount(leaf, 1), "a count, a share or 'auto'")
         self._need("min_samples_split", _is_amount(self.min_samples_split, 2), "a count from 2, or a share")
         self._need("shrinkage", self.shrinkage == AUTO or _is_size(self.shrinkage), "0 or more, or 'auto'")
+        self._need(
+            "stretch", self.stretch == AUTO or _is_size(self.stretch), "a factor such as 1.1, or 'auto'"
+        )
         self._need("max_depth", self.max_depth is None or _is_count(self.max_depth, 1), "1 or more")
         self._need(
             "max_leaf_nodes", self.max_leaf_nodes is None or _is_count(self.max_leaf_nodes, 2), "2 or more"
@@ -111,12 +115,18 @@ class Parameters:
 
     @property
     def has_out_of_bag(self) -> bool:
-        return not self.single_tree and (self.bootstrap or self.max_samples is not None)
+        return not self.single_tree and bool(self.bootstrap or self.max_samples is not None)
 
-    def describe(self) -> dict[str, Any]:
+    @property
+    def is_tuned(self) -> bool:
+        """With both of these given, every other "auto" means what a classic forest does."""
+        return self.has_out_of_bag and AUTO in (self.max_features, self.min_samples_leaf)
+
+    def describe(self, n_classes: int) -> dict[str, Any]:
         """As plain values for the card, without what has no bearing on the model."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         unused = ["n_estimators", "bootstrap", "max_samples", "voting"] if self.single_tree else []
+        unused += ["stretch"] if n_classes or self.single_tree else []
         for name in ("n_jobs", "oob_score", "single_tree", *unused):
             del values[name]
         return {name: _plain(value) for name, value in values.items()}

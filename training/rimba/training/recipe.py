@@ -17,7 +17,7 @@ from rimba.training.core.grower import Grower, Order, Tree
 from rimba.training.core.workspace import Rules
 from rimba.training.decision import find_class
 from rimba.training.examples import Examples, check_weights
-from rimba.training.leaves import harden, shrink
+from rimba.training.leaves import harden, shrink, stretch
 from rimba.training.parameters import AUTO, Parameters, count_of
 from rimba.training.pruning import prune, split_alphas
 
@@ -37,6 +37,10 @@ class Recipe(NamedTuple):
     ccp_alpha: float
     """In the dataset's unit squared."""
     hard_vote: bool
+    stretch: float
+    """A factor on each leaf's distance from the middle of `targets`."""
+    targets: tuple[float, float, float]
+    """Their least, mean and greatest."""
     max_bytes: float = math.inf
     """For all the trees together."""
 
@@ -59,6 +63,8 @@ Runner: TypeAlias = Callable[[Callable[[Grower, Task], Grown], Grower, Sequence[
 def make_recipe(parameters: Parameters, grower: Grower) -> Recipe:
     """What is left to the pilot starts as in a classic random forest."""
     n_rows, n_columns = len(grower.rows), len(grower.data.traits)
+    if grower.data.n_classes and parameters.stretch != AUTO:
+        raise RimbaError("stretch (--stretch) is for a regression, and these are classes; drop it")
     is_single, unit = parameters.single_tree, grower.data.unit
     is_entropy = parameters.criterion in ("entropy", "log_loss")
     if parameters.criterion != AUTO and (parameters.criterion == "squared_error") == bool(
@@ -91,7 +97,13 @@ def make_recipe(parameters: Parameters, grower: Grower) -> Recipe:
         shrinkage=0.0 if parameters.shrinkage == AUTO else float(parameters.shrinkage),
         ccp_alpha=0.0 if parameters.ccp_alpha == "cv" else _in_gain_units(parameters.ccp_alpha, unit),
         hard_vote=parameters.voting == "hard",
+        stretch=1.0 if parameters.stretch == AUTO else float(parameters.stretch),
+        targets=_target_range(grower),
     )
+
+
+def with_rules(recipe: Recipe, **changes: Any) -> Recipe:
+    return recipe._replace(rules=recipe.rules._replace(**changes))
 
 
 def grow_tree(grower: Grower, task: Task) -> Tree:
@@ -113,6 +125,7 @@ def grow_tree(grower: Grower, task: Task) -> Tree:
 
 def finish_leaves(forest: Forest, recipe: Recipe) -> Forest:
     forest = shrink(forest, recipe.shrinkage) if recipe.shrinkage else forest
+    forest = stretch(forest, recipe.stretch, *recipe.targets) if recipe.stretch != 1 else forest
     return harden(forest) if recipe.hard_vote else forest
 
 
@@ -136,6 +149,17 @@ def _max_features(parameters: Parameters, n_columns: int, n_classes: int) -> int
     else:
         count = asked if isinstance(asked, Integral) else asked * n_columns + 1e-9
     return min(max(int(count), 1), n_columns)
+
+
+def _target_range(grower: Grower) -> tuple[float, float, float]:
+    data = grower.data
+    targets, weights = data.targets[grower.rows], data.weights[grower.rows] if len(data.weights) else None
+    least = float(targets.min())
+    return (
+        least,
+        least + float(np.average((targets - least) / data.unit, weights=weights)) * data.unit,
+        float(targets.max()),
+    )
 
 
 def _in_gain_units(impurity: float | str, unit: float) -> float:

@@ -52,7 +52,7 @@ def _choose_alpha(examples: Examples, grower: Grower, task: Task) -> float:
     alphas = np.append(np.sqrt(path[:-1] * path[1:]), 2 * path[-1])
     losses = np.zeros(len(alphas))
     for training, held in default_folds(examples).splits():
-        if len((part := Grower(grower.data, training)).rows):
+        if len((part := grower.on(training)).rows):
             tree = grow_tree(part, task)
             by_node = node_losses(tree.forest, examples.take(held), grower.data.unit, by_label=False)
             losses += losses_along(tree, by_node, alphas)

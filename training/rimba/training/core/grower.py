@@ -57,6 +57,12 @@ class Grower:
     def __reduce__(self) -> tuple[Any, ...]:
         return Grower, (self.data, self.rows)
 
+    def on(self, rows: Array) -> "Grower":
+        """One for fewer rows, which is cancelled with this one."""
+        other = Grower(self.data, rows)
+        other.cancelled = self.cancelled
+        return other
+
     def release(self) -> None:
         """Free the buffers that are kept between trees."""
         self._idle.clear()
