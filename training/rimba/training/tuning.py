@@ -23,7 +23,7 @@ _LEAVES, _FIRST_LEAF = (1, 2, 5, 12, 30), 2
 _SHRINKAGES = (0.0, 4.0, 16.0, 64.0, 256.0)
 _MAX_SHRUNK_CLASSES = 10
 """Shrinkage gives each leaf its own row of probabilities, which with more classes costs too much room."""
-_TIE = 0.004
+_TIE = 0.008
 """Losses within this share of each other are equal, and then the smaller model wins."""
 _ENTROPY_CELLS = 20_000
 """Entropy is a little better than Gini and twice as slow, so it is for up to this many rows × classes."""

@@ -15,12 +15,12 @@ from rimba.runtime.compiler import U, frozen, inline_kernel, kernel
 from rimba.runtime.threads import blocks, in_threads
 from rimba.training.core.lanes import prefetch
 
-LOOSE, HAS_MISSING, CATEGORICAL = 1, 2, 4
+LOOSE, HAS_MISSING, CATEGORICAL, FEW_CATEGORIES = 1, 2, 4, 8
 """A column's traits, as bits. `code & traits & LOOSE` tells whether a code may hide several values."""
 
 MAX_CODE = 65_535
-_MAX_DENSE = 32
-"""Up to this many distinct values get consecutive codes, so that every histogram has a bin for each."""
+MAX_DENSE = 32
+"""Up to this many distinct values are few: they get consecutive keys, and every histogram has a bin for each."""
 _MAX_KNOTS = 1_024
 _QUANTILES = np.sin(np.linspace(0, np.pi / 2, 256)) ** 2
 _COLUMNS_AT_ONCE = 16
@@ -131,7 +131,7 @@ def _code_column(values: Array, out: Array, is_categorical: bool) -> int:
     """Fill `out` with one column's codes, and return its traits."""
     if is_categorical:
         out[:] = np.nan_to_num(values)
-        return CATEGORICAL
+        return CATEGORICAL | FEW_CATEGORIES * int(out.max() <= MAX_DENSE)
     ordered = np.sort(values)
     ordered = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
     if not len(ordered):
@@ -143,7 +143,7 @@ def _code_column(values: Array, out: Array, is_categorical: bool) -> int:
         np.unique(ordered[(_QUANTILES * (len(ordered) - 1)).astype(int)]) if is_loose else ordered[is_first]
     )
     places = np.arange(1, len(knots) + 1)
-    if is_loose or len(knots) > _MAX_DENSE:
+    if is_loose or len(knots) > MAX_DENSE:
         # Half the room is shared equally and half by rows, so a frequent value has a bin to itself.
         below = (np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")) / (
             2 * len(ordered)

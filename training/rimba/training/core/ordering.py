@@ -9,14 +9,12 @@ import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import S, U, inline_kernel, inner_kernel
-from rimba.training.core.coding import LOOSE, MAX_CODE, Dataset, value_at
+from rimba.training.core.coding import LOOSE, MAX_CODE, MAX_DENSE, Dataset, value_at
 from rimba.training.core.lanes import N_LANES
 from rimba.training.core.sampling import below
-from rimba.training.core.workspace import Rules, Scratch, Summary, weight_of
+from rimba.training.core.workspace import Rules, Scratch, Summary, centred, weight_of
 
 _WEIGHT, _SUM, _KEY = 0, 1, 2
-_FEW_LEVELS = 32
-"""Up to this many categories at a node are put in their exact order, in a forest too."""
 _FREE_LEVELS = 3
 """A choice among this many categories flatters its gain no more than a choice of threshold does."""
 _MANY_LEVELS = 16
@@ -132,11 +130,13 @@ def order_categories(
         means[U(k)] = level[_SUM] / level[_WEIGHT]
         low, high = min(low, means[U(k)]), max(high, means[U(k)])
         level[_WEIGHT] = level[_SUM] = 0
+    if scratch.trust[lane] <= 0 and n_levels > MAX_DENSE:  # a last resort may keep the order of its codes
+        return S(scratch.highs[lane])
     if not high > low:  # any order is as good, and an impure node must still split
         for k in range(n_levels):
             means[U(k)] = k
         low, high = 0.0, float(n_levels)
-    highest = n_levels if rules.exact or n_levels <= _FEW_LEVELS else MAX_CODE
+    highest = n_levels if rules.exact or n_levels <= MAX_DENSE else MAX_CODE
     for k in range(n_levels):
         ranks[U(k)] = 1 + S((means[U(k)] - low) / (high - low) * (highest - 1))
     if highest == n_levels:
@@ -157,13 +157,13 @@ def _sum_levels(
     centre = 0.0
     for run in range(node.n_runs):
         centre += scores[run] * scratch.run_weights[run] / node.weight
-    n_levels, start, noise, scale = 0, 0, 0.0, 1 / node.spread
+    n_levels, start, noise = 0, 0, 0.0
     for run in range(max(node.n_runs, 1)):
         stop, score = (scratch.run_stops[run], scores[run] - centre) if node.n_runs else (len(samples), 0.0)
         for i in range(start, stop):
             sample, code = samples[U(i)], U(keys[U(i * N_LANES)])
             weight = weight_of(data.weights, sample)
-            weighted = weight * (score if node.n_runs else (sample.target - node.origin - node.shift) * scale)
+            weighted = weight * (score if node.n_runs else centred(node, sample))
             present[U(n_levels)] = code
             n_levels += levels[code, _WEIGHT] == 0
             levels[code, _WEIGHT] += weight

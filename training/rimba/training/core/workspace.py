@@ -157,6 +157,12 @@ def weight_of(weights: Floats, sample: Any) -> float:
     return weight
 
 
+@inline_kernel
+def centred(node: Summary, sample: Any) -> float:
+    target: float = (sample.target - node.origin - node.shift) * (1 / node.spread)
+    return target
+
+
 def _aligned(size: int, dtype: type) -> Array:
     """Zeros that start on a cache line, so that no vector lies across two."""
     array: Array = np.zeros(size + 16, dtype)
