@@ -13,14 +13,14 @@ import numpy as np
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import U, frozen, inline_kernel, kernel
 from rimba.runtime.threads import blocks, in_threads
-from rimba.training.core.lanes import prefetch
+from rimba.training.core.lanes import N_NEAR, prefetch
 
 LOOSE, HAS_MISSING, CATEGORICAL, FEW_CATEGORIES = 1, 2, 4, 8
 """A column's traits, as bits. `code & traits & LOOSE` tells whether a code may hide several values."""
 
 MAX_CODE = 65_535
 MAX_DENSE = 32
-"""Up to this many distinct values are few: they get consecutive keys, and every histogram has a bin for each."""
+"""Up to this many distinct values get consecutive keys, and a bin each in every histogram."""
 _MAX_KNOTS = 1_024
 _QUANTILES = np.sin(np.linspace(0, np.pi / 2, 256)) ** 2
 _COLUMNS_AT_ONCE = 16
@@ -34,7 +34,7 @@ class Dataset(NamedTuple):
     """What the kernels know of the rows. The matrices are flat."""
 
     codes: Array
-    """Row-major; then, unless the table is huge, once more column-major."""
+    """Row-major; for a wide table that isn't huge, once more column-major; and `N_NEAR` to spare."""
     traits: Array
     singles: Array
     """The values, if they are float32; else empty."""
@@ -59,8 +59,10 @@ def code_dataset(
     matrix: Array, categorical: Array, targets: Array, weights: Floats | None, n_classes: int, n_threads: int
 ) -> Dataset:
     """`matrix` is row-major float32 or float64, and is not copied. `categorical` marks its columns."""
-    both = np.empty(matrix.size * (2 if matrix.size <= _MAX_DOUBLED_VALUES else 1), np.uint16)
-    codes, by_column = both[: matrix.size].reshape(matrix.shape), both[matrix.size :].reshape(-1, len(matrix))
+    is_doubled = matrix.shape[1] > 2 * N_NEAR and matrix.size <= _MAX_DOUBLED_VALUES
+    both = np.zeros(matrix.size * (1 + is_doubled) + N_NEAR, np.uint16)
+    codes = both[: matrix.size].reshape(matrix.shape)
+    by_column = both[matrix.size : -N_NEAR].reshape(-1, len(matrix))
     traits = np.empty(matrix.shape[1], np.uint8)
 
     def code(span: slice) -> None:
@@ -115,7 +117,7 @@ def prefetch_value(data: Dataset, row: int, column: int) -> None:
 def layout_for(data: Dataset, n_samples: int) -> tuple[int, int, int]:
     """Where a node of this size best reads its codes: the start, and the steps to the next row and column."""
     n_rows, n_columns = len(data.targets), len(data.traits)
-    if n_samples * _DENSE_NODE > n_rows and len(data.codes) > n_rows * n_columns:
+    if n_samples * _DENSE_NODE > n_rows and len(data.codes) > n_rows * n_columns + N_NEAR:
         return n_rows * n_columns, 1, n_rows
     return 0, n_columns, 1
 

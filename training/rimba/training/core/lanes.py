@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 N_LANES = 8
+N_NEAR = 32
 Lanes: TypeAlias = Any
 
 
@@ -56,6 +58,10 @@ class _Emitter:
         array = self.context.make_array(self.types[0])(self.context, self.builder, self.arguments[0])
         index = self.context.cast(self.builder, self.arguments[1], self.types[1], types.intp)
         return self.builder.gep(array.data, [index])
+
+    def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
 
     def compare(self, symbol: str) -> Any:
         kind = _common(*self.types)
@@ -111,14 +117,29 @@ def gather(call: _Emitter) -> Any:
     return builder.zext(codes, call.context.get_value_type(_INTS))
 
 
+@_primitive(lambda array, index, offsets: _INTS)
+def gather_near(call: _Emitter) -> Any:
+    """As `gather`, for offsets below `N_NEAR`, which AVX-512 does in one load and one shuffle."""
+    if "+avx512bw" not in call.context.codegen().magic_tuple()[2]:
+        return gather(call)
+    builder, kind = call.builder, ir.VectorType(ir.IntType(16), N_NEAR)
+    near = builder.load(builder.bitcast(call.address(), kind.as_pointer()), align=2)
+    offsets = builder.trunc(call.arguments[2], ir.VectorType(ir.IntType(16), N_LANES))
+    offsets = builder.shuffle_vector(offsets, offsets, _indices([i % N_LANES for i in range(N_NEAR)]))
+    codes = call.intrinsic("llvm.x86.avx512.permvar.hi.512", kind, near, offsets)
+    codes = builder.shuffle_vector(codes, codes, _indices(list(range(N_LANES))))
+    return builder.zext(codes, call.context.get_value_type(_INTS))
+
+
+def _indices(numbers: list[int]) -> Any:
+    return ir.VectorType(ir.IntType(32), len(numbers))(numbers)
+
+
 @_primitive(lambda array, index: types.none)
 def prefetch(call: _Emitter) -> Any:
     """`prefetch(array, index)`: start bringing an element into the cache."""
-    builder, word = call.builder, ir.IntType(32)
-    address = builder.bitcast(call.address(), ir.IntType(8).as_pointer())
-    kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-    builder.call(function, [address, word(0), word(3), word(1)])  # to read, into every level, as data
+    address, word = call.builder.bitcast(call.address(), ir.IntType(8).as_pointer()), ir.IntType(32)
+    call.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, word(0), word(3), word(1))  # to read, as data
     return call.context.get_dummy_value()
 
 

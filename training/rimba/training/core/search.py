@@ -22,9 +22,11 @@ from rimba.training.core.coding import (
 from rimba.training.core.gains import ABOVE_ALL, CLEARLY, sweep, try_random_cuts
 from rimba.training.core.lanes import (
     N_LANES,
+    N_NEAR,
     Lanes,
     floats,
     gather,
+    gather_near,
     ints,
     least,
     load,
@@ -40,8 +42,8 @@ from rimba.training.core.workspace import MAX_BINS, Rules, Scratch, Summary
 
 _RANKED_ROWS = 24
 """Up to this many samples get a bin each."""
-_AHEAD, _CODES_PER_LINE = 32, 32
-"""How many samples ahead their rows are fetched into the cache, and how much comes at a time."""
+_AHEAD = 32
+"""How many samples ahead their rows are fetched into the cache."""
 _LAST_RESORT = -0.5
 """The score of a split that noise would explain: below any other, and above none."""
 
@@ -132,15 +134,16 @@ def _fill_keys(
     mixers = _draw_mixers(data.traits, scratch, slot) if rules.random_cuts else ints(1)
     lowest, lows, highs = ints(ABOVE_ALL), ints(ABOVE_ALL), ints(0)
     for i in range(len(samples)):
-        if i < n_fetched:
-            ahead = U(samples[U(i + _AHEAD)].row) * stride
-            if stride <= _CODES_PER_LINE:
-                prefetch(data.codes, ahead)
-                prefetch(data.codes, ahead + stride - U(1))
-            else:
+        if len(data.traits) <= N_NEAR:
+            if i < n_fetched:
+                prefetch(data.codes, U(samples[U(i + _AHEAD)].row) * stride)
+                prefetch(data.codes, U(samples[U(i + _AHEAD)].row) * stride + U(N_NEAR - 1))
+            codes = gather_near(data.codes, U(samples[U(i)].row) * stride, columns)
+        else:
+            if i < n_fetched:
                 for lane in range(N_LANES):
-                    prefetch(data.codes, ahead + U(pick(columns, lane)))
-        codes = gather(data.codes, U(samples[U(i)].row) * stride, columns)
+                    prefetch(data.codes, U(samples[U(i + _AHEAD)].row) * stride + U(pick(columns, lane)))
+            codes = gather(data.codes, U(samples[U(i)].row) * stride, columns)
         if rules.random_cuts:
             codes = (codes * mixers) & MAX_CODE
         store(scratch.bins, i * N_LANES, codes)
