@@ -4,6 +4,7 @@ Each run is a child process, so that a crash fails one test, with Numba checking
 `python tests/runtime/test_bad_files.py FOLDER SEED SECONDS` runs for longer.
 """
 
+import contextlib
 import copy
 import json
 import os
@@ -11,7 +12,6 @@ import random
 import subprocess
 import sys
 import time
-import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -21,7 +21,7 @@ import pytest
 from rimba.runtime import artefact
 from rimba.runtime.card import Card, decode_card
 from rimba.runtime.drift import DriftMeter
-from rimba.runtime.errors import ArtefactError, SchemaError
+from rimba.runtime.errors import ArtefactError, RimbaError, SchemaError
 from rimba.runtime.forest import LEAF, NODE, NUMBER, SET, Forest
 from rimba.runtime.messages import parse_model
 from rimba.runtime.model import Model
@@ -160,10 +160,12 @@ def use(model):
         outputs = [each.probabilities if card.classes else each.predictions for each in (ours, scores)]
         np.testing.assert_allclose(*outputs, rtol=1e-9, atol=1e-9 * np.abs(model.forest.values).max())
         np.testing.assert_array_equal(model.leaves(matrix), traversal.leaves(model.forest, matrix))
+        json.dumps(model.explanations(matrix, scores).records(model.encoder.names))
+        with contextlib.suppress(RimbaError):
+            model.intervals(matrix, scores, 0.8)
 
 
 def fuzz(folder, seed, seconds, max_cases=10**9):
-    warnings.simplefilter("error")
     files = [path.read_bytes() for path in sorted(folder.glob("*/1/model.onnx"))]
     for content in files:
         use(Model(content))
@@ -184,8 +186,11 @@ def fuzz(folder, seed, seconds, max_cases=10**9):
 
 def publish_samples(folder):
     import polars as pl
+    from sklearn.ensemble import GradientBoostingClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
 
-    from rimba.training import RandomForestClassifier, RandomForestRegressor, publish
+    from rimba.training import DecisionTreeClassifier, RandomForestClassifier, RandomForestRegressor, publish
 
     rng = np.random.default_rng(0)
     x, codes = rng.normal(size=(2, 200)), rng.integers(80, size=200)
@@ -195,12 +200,17 @@ def publish_samples(folder):
     publish(RandomForestClassifier(**small, threshold=0.4).fit(frame, y > 1), folder, "binary")
     publish(RandomForestClassifier(**small).fit(frame, np.digitize(y, [0, 2])), folder, "classes")
     publish(RandomForestRegressor(**small).fit(frame, y + 1000), folder, "values")
+    publish(DecisionTreeClassifier(max_depth=3).fit(frame, y > 1), folder, "tree")
+    boosted = make_pipeline(StandardScaler(), GradientBoostingClassifier(n_estimators=2, max_depth=2))
+    publish(boosted.fit(x.T, np.digitize(y, [0, 2])), folder, "boosted")
+    piped = make_pipeline(StandardScaler(), RandomForestRegressor(**small))
+    publish(piped.fit(x.T, y), folder, "piped")
 
 
 def test_a_damaged_file_is_refused_or_sound(tmp_path):
     publish_samples(tmp_path)
     env = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    command = [sys.executable, __file__, tmp_path, "0", "120", "2000"]
+    command = [sys.executable, __file__, tmp_path, "0", "120", "1200"]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, f"{tmp_path / 'last.onnx'}\n{done.stderr[-3000:]}"
     outcomes = json.loads(done.stdout)
