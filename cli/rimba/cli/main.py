@@ -10,6 +10,7 @@ import typer
 from rimba.cli.evaluate import evaluate
 from rimba.cli.inspect import inspect
 from rimba.cli.interop import export, import_
+from rimba.cli.report import report
 from rimba.cli.score import score
 from rimba.cli.serve import serve
 from rimba.cli.train import demo, train
@@ -27,6 +28,7 @@ app.command()(serve)
 app.command()(score)
 app.command()(inspect)
 app.command()(evaluate)
+app.command()(report)
 app.command()(promote)
 app.command()(rollback)
 app.command("import")(import_)

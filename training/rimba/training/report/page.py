@@ -1,0 +1,199 @@
+"""Gathers what the report says, from the card and from a table if there is one, and fills the template."""
+
+import math
+from typing import Any, NamedTuple
+
+import jinja2
+import msgspec
+import numpy as np
+from markupsafe import Markup
+
+from rimba.runtime.arrays import Floats
+from rimba.runtime.card import Card, Curves
+from rimba.runtime.model import Model
+from rimba.runtime.threads import available_cpus
+from rimba.training import phrases
+from rimba.training.curves import curves_of
+from rimba.training.evaluation import Trial
+from rimba.training.importance import permutation_importance
+from rimba.training.outline import SURROGATE_DEPTH, outline_of
+from rimba.training.phrases import counted, metric_name
+from rimba.training.report import effect_charts, score_charts
+from rimba.training.report.canvas import colour_of, styled
+from rimba.training.report.effect_charts import Dots, shown_classes
+from rimba.training.report.effects import MAX_CATEGORIES, axes_of, dependence
+from rimba.training.review import ranked_features, review_of
+from rimba.training.simulation import simulate
+
+_SAMPLED_ROWS, _MIN_REAL_ROWS, _N_DOTS = 8_000, 30, 700
+_N_RANKED, _N_CURVES, _MAX_MATRIX_CLASSES, _MAX_LISTED_CLASSES = 15, 6, 30, 200
+_CURVE_ROWS, _REGION_ROWS = 400, 40
+_PERMUTED_VALUES = 200_000
+_TREE_DEPTH = 4
+
+
+class Chart(NamedTuple):
+    title: str
+    note: str
+    svg: Markup
+
+
+def render(model: Model, trial: Trial | None = None, source: str = "") -> str:
+    """`trial` has the model's predictions for the table that `source` names."""
+    card, forest = model.card, model.forest
+    is_seen = trial is not None and trial.is_on_training_rows()
+    # The card's held-out results say more than those of rows that the trees have seen.
+    tested = None if is_seen and card.evaluation else trial
+    order = np.random.default_rng(0).permutation(len(trial.examples.targets) if trial else 0)
+    if tested and not is_seen:
+        examples = tested.examples.take(order[: max(_PERMUTED_VALUES // len(card.features), 400)])
+        rises = permutation_importance(forest, examples, n_threads=available_cpus())[:, 0].tolist()
+        by_name = dict(zip(model.encoder.names, rises, strict=True))
+        card = msgspec.structs.replace(card, permutation_importances=by_name)
+    dots = (
+        Dots(trial.examples.matrix[order[:_N_DOTS]], trial.examples.targets[order[:_N_DOTS]])
+        if trial
+        else None
+    )
+    real = trial.examples.matrix[order[:_SAMPLED_ROWS]] if trial and len(order) >= _MIN_REAL_ROWS else None
+    rows = np.random.default_rng(0).permutation(simulate(model, _SAMPLED_ROWS)) if real is None else real
+    outline = outline_of(model, depth=SURROGATE_DEPTH if forest.n_trees > 1 else _TREE_DEPTH, matrix=real)
+    with styled():
+        charts = {
+            "score_charts": _score_charts(card, tested, order[: _N_DOTS * 3]),
+            "importances": _importances(card),
+            **_effect_charts(model, card, rows, dots),
+        }
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else phrases.one_line(value),
+    )
+    templates.filters |= {name: getattr(phrases, name) for name in ("counted", "number", "percent")}
+    return templates.get_template("page.html").render(
+        model=model,
+        card=card,
+        review=review_of(card),
+        source=source,
+        is_seen=is_seen,
+        is_simulated=real is None,
+        outline=outline,
+        wording=outline.wording(4),
+        tint=lambda box: _tint(card, [each.prediction for each in outline.boxes], box.prediction),
+        **_scores(card, tested),
+        **charts,
+    )
+
+
+def _scores(card: Card, tested: Trial | None) -> dict[str, Any]:
+    held, baseline = card.scores, card.evaluation.baseline if card.evaluation else {}
+    scores, baseline = (tested.measure(), tested.baseline()) if tested else (held, baseline)
+    tiles = [
+        (metric_name(metric, card), value, baseline.get(metric), held.get(metric) if tested else None)
+        for metric, value in scores.items()
+        if metric not in ("brier", "f1")
+    ]
+    has_matrix = tested and 0 < card.n_classes <= _MAX_MATRIX_CLASSES
+    return {
+        "tiles": tiles,
+        "n_tested": len(tested.examples.targets) if tested else 0,
+        "by_class": sorted(tested.by_class(), key=lambda each: -each.rows)[:_MAX_LISTED_CLASSES]
+        if tested and not has_matrix
+        else tested.by_class()
+        if tested
+        else [],
+        "confusion": tested.confusion().tolist() if tested and has_matrix else [],
+    }
+
+
+def _score_charts(card: Card, tested: Trial | None, dotted: Any) -> list[Chart]:
+    evaluation, positive, charts = card.evaluation, card.decision.positive, []
+    curves = evaluation.curves if evaluation else Curves()
+    if tested:
+        curves = curves_of(tested.examples.targets, tested.scores, positive)
+    if curves.roc:
+        each = "The mean of each class against the rest. " if card.n_classes > 2 else ""
+        note = f"{each}The nearer the top left corner, the better; guessing follows the diagonal."
+        charts.append(Chart("ROC curve", note, score_charts.roc(curves.roc)))
+    if curves.calibration and card.classes:
+        outcome = "Share that was right" if positive is None else f"Share that was {card.classes[positive]}"
+        note = "On the diagonal, a probability means what it says. Above it, the model is too cautious."
+        chart = score_charts.calibration(curves.calibration, phrases.one_line(outcome, 40))
+        charts.append(Chart("Calibration", note, chart))
+    elif curves.calibration:
+        rows = (tested.scores.predictions[dotted], tested.examples.targets[dotted]) if tested else None
+        note = (
+            "Each dot is a row. " * bool(rows) + "The line joins group means, and should follow the diagonal."
+        )
+        chart = score_charts.predicted_against_actual(curves.calibration, rows)
+        charts.append(Chart("Predicted against actual", note, chart))
+    if evaluation and evaluation.curve_metric and len(evaluation.curve) > 1:
+        chart = score_charts.by_trees(evaluation.curve, metric_name(evaluation.curve_metric, card))
+        charts.append(Chart("Score by number of trees", "Once it is flat, more trees add only size.", chart))
+    return charts
+
+
+def _importances(card: Card) -> Chart | None:
+    measures = {
+        "Impurity: share of what the splits gained": card.importances,
+        "Permutation: error added by shuffling, as a share of the baseline's": card.permutation_importances,
+    }
+    if len(card.features) < 2 or not any(measures.values()):
+        return None
+    names = ranked_features(card)[:_N_RANKED]
+    note = "Impurity favours features with many distinct values. "
+    note += (
+        "Permutation is measured on rows that the trees had not seen, so go by that."
+        if card.permutation_importances
+        else "Give --data with new rows for permutation importance, which doesn't."
+    )
+    if len(names) < len(card.features):
+        note += f" These are the top {len(names)} of {counted(len(card.features), 'feature')}."
+    return Chart("", note, score_charts.importances(names, {k: v for k, v in measures.items() if v}))
+
+
+def _effect_charts(model: Model, card: Card, rows: Floats, dots: Dots | None) -> dict[str, Any]:
+    forest, names, is_alone = model.forest, ranked_features(card), len(card.features) == 1
+    axes = axes_of(card, forest, rows, names[: 2 * _N_CURVES], 1_500 if is_alone else 48)[:_N_CURVES]
+    means = [dependence(forest, rows[: 1 if is_alone else _CURVE_ROWS], [axis]) for axis in axes]
+    drawn = np.concatenate([each[:, shown_classes(card, each)].ravel() for each in means] or [np.zeros(1)])
+    low, high = 0.0 if card.classes else float(drawn.min()), float(drawn.max())
+    margin = (high - low) / 20 or math.ulp(high) * 1e13 + (not high)
+    curves = [
+        Chart(
+            axis.column.name,
+            f"The {MAX_CATEGORIES} commonest of {n:,} categories."
+            if (n := len(axis.column.feature.categories)) > MAX_CATEGORIES
+            else "",
+            effect_charts.curve(
+                card, axis, each, (low - margin, high + margin), dots if is_alone else None, is_alone=is_alone
+            ),
+        )
+        for axis, each in zip(axes, means, strict=True)
+    ]
+    if len(axes) < 2:
+        return {"curves": curves, "regions": None}
+    # Long names of categories lie better along the side.
+    pair = axes_of(card, forest, rows, [axis.column.feature.name for axis in axes[:2]], 80)
+    pair.sort(key=lambda axis: bool(axis.labels))
+    surface = dependence(forest, rows[: 1 if len(names) == 2 else _REGION_ROWS], pair)
+    return {
+        "curves": curves,
+        "regions": effect_charts.regions(card, pair, surface, dots),
+        "has_dots": bool(dots),
+    }
+
+
+def _tint(card: Card, predictions: list[Any], prediction: Any) -> str:
+    """A node's colour: its class's, or the greener the higher its value."""
+    if card.n_classes == 2:
+        return (
+            colour_of(0, 2) if prediction == (card.classes or ())[card.decision.positive or 0] else "#93a39a"
+        )
+    if card.classes:
+        return colour_of(card.classes.index(prediction), card.n_classes)
+    place = (prediction - min(predictions)) / ((max(predictions) - min(predictions)) or 1)
+    return f"color-mix(in srgb, #0d5a40 {15 + 85 * place:.0f}%, #dff0e7)"
