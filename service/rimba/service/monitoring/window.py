@@ -26,7 +26,7 @@ N_SLICES = 12
 class Window:
     def __init__(self, folder: Path, slot: int, name: str, model: Model, seconds: float) -> None:
         self.model, self.meter = model, DriftMeter(model.card)
-        self.waiting = WaitingRows(len(self.meter.columns), np.int64 if model.card.classes else np.float64)
+        self.waiting = WaitingRows(np.int64 if model.card.classes else np.float64)
         self._slice_seconds = seconds / N_SLICES
         self._fingerprint = _digest(msgspec.json.encode((model.version, model.card)))
         self._shape = (1 + N_SLICES, 1 + int(np.prod(self.meter.shape)))
