@@ -13,7 +13,7 @@ from rimba.runtime.errors import RimbaError, quoted
 
 if TYPE_CHECKING:
     from rimba.runtime.model import Model
-    from rimba.training.evaluation import Difference, Trial
+    from rimba.training.understanding.evaluation import Difference, Trial
 
 _MAX_MATRIX_CLASSES, _LISTED_MISTAKES = 30, 15
 
@@ -43,8 +43,8 @@ def evaluate(
     """Score a model on a labelled table, beside a trivial baseline."""
     from rimba.runtime.model import load
     from rimba.runtime.tables import ReadOptions
-    from rimba.training.evaluation import compare, try_on
     from rimba.training.metrics import Requirement, metrics_for
+    from rimba.training.understanding.evaluation import compare, try_on
 
     options = ReadOptions(encoding=encoding, separator=separator, sheet=sheet, decimal=decimal, dates=dates)
     loaded, other = load(model), load(against) if against else None
@@ -97,7 +97,7 @@ def _name(model: "Model") -> str:
 def _values(
     model: "Model", trial: "Trial", other: "Model | None", differences: dict[str, "Difference"]
 ) -> dict[str, Any]:
-    from rimba.training.evaluation import LEVEL
+    from rimba.training.understanding.evaluation import LEVEL
 
     card = trial.card
     values: dict[str, Any] = {
@@ -125,8 +125,8 @@ def _sections(
     model: "Model", trial: "Trial", other: "Model | None", differences: dict[str, "Difference"]
 ) -> list[str]:
     from rimba.cli.summary import plain, table
-    from rimba.training.evaluation import LEVEL
-    from rimba.training.phrases import counted, metric_name, number
+    from rimba.training.understanding.evaluation import LEVEL
+    from rimba.training.understanding.phrases import counted, metric_name, number
 
     card, baseline = trial.card, trial.baseline()
     trivial = "the classes' shares" if card.classes else "the mean"

@@ -10,7 +10,7 @@ from rimba.cli.versions import ModelPath
 from rimba.runtime.errors import RimbaError
 
 if TYPE_CHECKING:
-    from rimba.training.outline import Outline
+    from rimba.training.understanding.outline import Outline
 
 
 def _option(text: str, *names: str, **settings: Any) -> Any:
@@ -39,7 +39,7 @@ def inspect(
         raise RimbaError(f"the output is either JSON or {format}; give one of --json and --format")
     loaded = load(model)
     if rules or format != "text" or (tree, depth, data) != (None, None, None):
-        from rimba.training.outline import outline_of
+        from rimba.training.understanding.outline import outline_of
 
         matrix = None
         if data is not None:
@@ -73,7 +73,7 @@ def inspect(
 
 def _written(outline: "Outline", format: str) -> str:
     from rimba.cli.summary import plain
-    from rimba.training import diagrams
+    from rimba.training.understanding import diagrams
 
     if format == "json":
         return json.dumps(diagrams.to_values(outline), ensure_ascii=False, indent=2)

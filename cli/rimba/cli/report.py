@@ -32,8 +32,8 @@ def report(
     from rimba.batch.drafts import draft, is_stream
     from rimba.runtime.model import load
     from rimba.runtime.tables import ReadOptions
-    from rimba.training.evaluation import try_on
     from rimba.training.report.page import render
+    from rimba.training.understanding.evaluation import try_on
 
     # This also keeps a slip from writing over the table or the model.
     if not is_stream(output) and PurePath(output).suffix.lower() not in (".html", ".htm"):

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from rimba.runtime.card import Card
-from rimba.training.phrases import metric_name
-from rimba.training.phrases import number as number
-from rimba.training.review import review_of
+from rimba.training.understanding.phrases import metric_name
+from rimba.training.understanding.phrases import number as number
+from rimba.training.understanding.review import review_of
 
 _SHOWN = ("accuracy", "auc", "log_loss", "rmse", "mae", "r2", "precision", "recall", "average_precision")
 _TOP_FEATURES, _LISTED = 5, 6

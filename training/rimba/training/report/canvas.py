@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from rimba.runtime.arrays import Floats
 from rimba.runtime.schema import Column
-from rimba.training.phrases import one_line
+from rimba.training.understanding.phrases import one_line
 
 GREEN, PALE, GREY, INK = "#147a55", "#a9d3bf", "#93a39a", "#15231d"
 GREENS = LinearSegmentedColormap.from_list("greens", ["#f6faf3", "#b5dcc3", "#3f9f78", "#0d4a36"])

@@ -12,18 +12,18 @@ from rimba.runtime.arrays import Floats
 from rimba.runtime.card import Card, Curves
 from rimba.runtime.model import Model
 from rimba.runtime.threads import available_cpus
-from rimba.training import phrases
 from rimba.training.curves import curves_of
-from rimba.training.evaluation import Trial
 from rimba.training.importance import permutation_importance
-from rimba.training.outline import SURROGATE_DEPTH, outline_of
-from rimba.training.phrases import counted, metric_name
 from rimba.training.report import effect_charts, score_charts
 from rimba.training.report.canvas import colour_of, styled
 from rimba.training.report.effect_charts import Dots, shown_classes
 from rimba.training.report.effects import MAX_CATEGORIES, axes_of, dependence
-from rimba.training.review import ranked_features, review_of
-from rimba.training.simulation import simulate
+from rimba.training.understanding import phrases
+from rimba.training.understanding.evaluation import Trial
+from rimba.training.understanding.outline import SURROGATE_DEPTH, outline_of
+from rimba.training.understanding.phrases import counted, metric_name
+from rimba.training.understanding.review import ranked_features, review_of
+from rimba.training.understanding.simulation import simulate
 
 _SAMPLED_ROWS, _MIN_REAL_ROWS, _N_DOTS = 8_000, 30, 700
 _N_RANKED, _N_CURVES, _MAX_MATRIX_CLASSES, _MAX_LISTED_CLASSES = 15, 6, 30, 200

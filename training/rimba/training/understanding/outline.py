@@ -16,7 +16,7 @@ from rimba.runtime.rules import Path, Wording, branches
 from rimba.runtime.schema import Label
 from rimba.training.examples import Examples
 from rimba.training.metrics import measure_quickly
-from rimba.training.phrases import counted, number, percent
+from rimba.training.understanding.phrases import counted, number, percent
 
 SURROGATE_DEPTH = 3
 _SIMULATED_ROWS, _MAX_ROWS = 8_000, 40_000
@@ -101,7 +101,7 @@ def _surrogate(model: Model, depth: int, matrix: Floats | None) -> Outline:
     """It is fitted to the forest's predictions for three quarters of the rows, and judged on the rest."""
     from rimba.training.learner import learn  # reading a model's own tree needs no compiler
     from rimba.training.parameters import Parameters
-    from rimba.training.simulation import simulate
+    from rimba.training.understanding.simulation import simulate
 
     card, is_simulated = model.card, matrix is None
     if matrix is None:

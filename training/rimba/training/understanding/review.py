@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rimba.runtime.card import Card
 from rimba.runtime.errors import quoted
 from rimba.runtime.schema import spans_of
-from rimba.training.phrases import counted, listed, metric_name, number, percent
+from rimba.training.understanding.phrases import counted, listed, metric_name, number, percent
 
 _LEAK_SCORE = {"classification": 0.88, "regression": 0.97}
 _LEAST_R2, _LEAST_AUC_GAIN = 0.02, 0.03

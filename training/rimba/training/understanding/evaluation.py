@@ -21,7 +21,7 @@ from rimba.training.decision import find_class
 from rimba.training.examples import Examples
 from rimba.training.intake import take_in_more
 from rimba.training.metrics import LOWER_IS_BETTER, measure, rank, trivial_scores
-from rimba.training.phrases import listed
+from rimba.training.understanding.phrases import listed
 
 LEVEL = 0.95
 _MAX_RESAMPLES, _MIN_RESAMPLES = 1_000, 200

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from rimba.training.outline import Box, Outline
-from rimba.training.phrases import one_line
+from rimba.training.understanding.outline import Box, Outline
+from rimba.training.understanding.phrases import one_line
 
 _MAX_LISTED = 6
 _MERMAID_SPECIAL = re.compile(r"[!-'*+/:-@\[-`{-~]")
