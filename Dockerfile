@@ -6,16 +6,17 @@ ENV PATH=/opt/rimba/bin:$PATH RIMBA_MODELS=/models
 RUN useradd --uid 10001 --create-home rimba && install --directory --owner rimba /models
 
 FROM base AS build-serving
+ENV UV_COMPILE_BYTECODE=1
 WORKDIR /src
 COPY pyproject.toml constraints.txt ./
-RUN python -m venv /opt/rimba
-RUN pip install --no-cache-dir "pip>=25.1"
-RUN pip install --no-cache-dir --constraint constraints.txt --group serving
+RUN pip install --constraint constraints.txt uv
+RUN python -m venv --without-pip /opt/rimba
+RUN uv pip install --python /opt/rimba --constraint constraints.txt --group serving
 COPY . .
-RUN pip install --no-cache-dir --no-deps .
+RUN uv pip install --python /opt/rimba --no-deps .
 
 FROM build-serving AS build-training
-RUN pip install --no-cache-dir --constraint constraints.txt ".[cluster]"
+RUN uv pip install --python /opt/rimba --constraint constraints.txt ".[cluster]"
 
 FROM base AS training
 COPY --from=build-training /opt/rimba /opt/rimba

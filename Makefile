@@ -1,37 +1,48 @@
 PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
+export UV_SYSTEM_CERTS ?= true
+# uv installs no bytecode, so unless Python keeps it, every process compiles all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint kernels bench
 
 demo: .venv/.demo
-	$(BIN)/rimba demo --port $(PORT)
+	@$(BIN)/rimba demo --port $(PORT)
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+# make test PYTEST_ADDOPTS="-k drift --durations 10"
+test:
+	@$(MAKE) --no-print-directory --jobs 2 lint kernels
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+
+# Compiles them once, where each test process would otherwise do so.
+kernels: .venv/.test
+	@$(BIN)/rimba demo --no-serve --models .venv/models >/dev/null
+	@rm -r .venv/models
 
 # make bench ONLY="fit export" DATA=path/to/tables
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY) $(if $(DATA),--data $(DATA))
 
-$(BIN)/python:
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
-.venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) .
-	touch $@
+	@touch $@
 
-.venv/.test: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.test: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) '.[cluster,test]'
-	touch $@
+	@touch $@
 
-.venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.bench: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) '.[cluster,test,bench]'
-	touch $@
+	@touch $@

@@ -30,7 +30,7 @@ def programs(tmp_path_factory):
     sources, programs = folder / "src", folder / "rimba/bin"
     sources.mkdir()
     path = os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]])
-    env = os.environ | {"PATH": path, "PIP_NO_COMPILE": "0"}  # pip reads this one inverted; it saves 10 s
+    env = os.environ | {"PATH": path}
     for word, rest in stage("build-serving"):
         if word == "COPY":
             for name in context if rest == ". ." else rest.split()[:-1]:
