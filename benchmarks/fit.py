@@ -37,7 +37,9 @@ def at_equal_settings(name: str, table: Table) -> None:
     for who, target in {"oneDAL": 3, "scikit-learn": 10}.items():
         seconds, loss = timings[who].seconds, split.loss(timings[who].result)
         detail = f"{ours:.2f} s against {seconds:.2f} s; loss {our_loss:.4f} against {loss:.4f}"
-        report(f"{name}, {len(split.y):,} rows: speed over {who}", seconds / ours, at_least=target, detail=detail)
+        report(
+            f"{name}, {len(split.y):,} rows: speed over {who}", seconds / ours, at_least=target, detail=detail
+        )
 
 
 def at_defaults(table: Table) -> None:

@@ -58,7 +58,7 @@ class Pilot:
         targets = data.targets[self._rows]
         # Near zero and in a unit of their size, so that squares keep their digits.
         self._origin = 0.0 if data.n_classes else float(np.sort(targets)[self.n_rows // 2])
-        self._targets = (
+        self._targets: Array = (
             targets.astype(np.int64) if data.n_classes > 2 else (targets - self._origin) / data.unit
         )
         self._trials: dict[Recipe, Trial] = {}

@@ -15,12 +15,12 @@ from rimba.runtime.compiler import U, frozen, inline_kernel, kernel
 from rimba.runtime.threads import blocks, in_threads
 from rimba.training.core.lanes import N_NEAR, prefetch
 
-LOOSE, HAS_MISSING, CATEGORICAL, FEW_CATEGORIES = 1, 2, 4, 8
+LOOSE, HAS_MISSING, CATEGORICAL, DENSE = 1, 2, 4, 8
 """A column's traits, as bits. `code & traits & LOOSE` tells whether a code may hide several values."""
 
 MAX_CODE = 65_535
 MAX_DENSE = 32
-"""Up to this many distinct values get consecutive keys, and a bin each in every histogram."""
+"""A DENSE column has up to this many values. They get consecutive codes, and a bin each in any histogram."""
 _MAX_KNOTS = 1_024
 _QUANTILES = np.sin(np.linspace(0, np.pi / 2, 256)) ** 2
 _COLUMNS_AT_ONCE = 16
@@ -133,7 +133,7 @@ def _code_column(values: Array, out: Array, is_categorical: bool) -> int:
     """Fill `out` with one column's codes, and return its traits."""
     if is_categorical:
         out[:] = np.nan_to_num(values)
-        return CATEGORICAL | FEW_CATEGORIES * int(out.max() <= MAX_DENSE)
+        return CATEGORICAL | DENSE * int(out.max() <= MAX_DENSE)
     ordered = np.sort(values)
     ordered = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
     if not len(ordered):
@@ -145,7 +145,8 @@ def _code_column(values: Array, out: Array, is_categorical: bool) -> int:
         np.unique(ordered[(_QUANTILES * (len(ordered) - 1)).astype(int)]) if is_loose else ordered[is_first]
     )
     places = np.arange(1, len(knots) + 1)
-    if is_loose or len(knots) > MAX_DENSE:
+    is_dense = not is_loose and len(knots) <= MAX_DENSE
+    if not is_dense:
         # Half the room is shared equally and half by rows, so a frequent value has a bin to itself.
         below = (np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")) / (
             2 * len(ordered)
@@ -155,7 +156,7 @@ def _code_column(values: Array, out: Array, is_categorical: bool) -> int:
     _interpolate(
         values.astype(np.float64, copy=False), knots.astype(np.float64), places, out, np.empty(256, U)
     )
-    return LOOSE * int(is_loose) | HAS_MISSING * (len(ordered) < len(values))
+    return LOOSE * int(is_loose) | HAS_MISSING * (len(ordered) < len(values)) | DENSE * int(is_dense)
 
 
 @kernel

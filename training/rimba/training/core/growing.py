@@ -9,6 +9,7 @@ from rimba.runtime.compiler import S, U, inline_kernel, kernel
 from rimba.runtime.forest import LEAF, NUMBER, SET
 from rimba.training.core.coding import (
     CATEGORICAL,
+    DENSE,
     LOOSE,
     MAX_CODE,
     Dataset,
@@ -16,7 +17,8 @@ from rimba.training.core.coding import (
     prefetch_value,
     value_at,
 )
-from rimba.training.core.lanes import N_LANES, ints, least, load, pick, store, where
+from rimba.training.core.gains import ABOVE_ALL
+from rimba.training.core.lanes import N_LANES, append_places, ints, least, load, pick, store, where
 from rimba.training.core.ordering import sort_by
 from rimba.training.core.search import Split, find_split
 from rimba.training.core.workspace import Rules, Sapling, Scratch, Summary, weight_of
@@ -94,6 +96,7 @@ def _visit(data: Dataset, rules: Rules, scratch: Scratch, tree: Sapling, number:
     if split.gain < 0 or growth.gain < rules.min_impurity_decrease * tree.growth[0].weight * (1 - 1e-12):
         return False
     tree.nodes[U(number)].column = split.column
+    store(scratch.best_bins, len(samples), -1)  # so that they can be read eight at a time
     if data.traits[U(split.column)] & CATEGORICAL:
         low_goes_left = _record_set(data, scratch, tree, samples, number, split)
     else:
@@ -140,9 +143,13 @@ def _record_threshold(
     growth: Any = tree.growth[U(number)]
     bins, beside, n_beside = scratch.best_bins, scratch.indices[0], 0
     above, loose = _next_bin(bins, len(samples), split.cut), data.traits[U(split.column)] & LOOSE
-    for i in range(len(samples)):
-        beside[U(n_beside)] = i
-        n_beside += (bins[U(i)] == split.cut) | (bins[U(i)] == above)
+    if data.traits[U(split.column)] & DENSE:  # a bin is one value, so any of its rows will do
+        beside[0], beside[1], n_beside = _first_in(bins, split.cut), _first_in(bins, above), 2
+    else:
+        for i in range(0, len(samples), N_LANES):
+            n_beside = append_places(
+                beside, n_beside, (load(bins, i) == split.cut) | (load(bins, i) == above), i
+            )
     codes, step = column_codes(data, len(samples), split.column)
     # A code above its row, so that one comparison carries both. A missing value's code wraps to the top.
     low, high, is_unsure = 0, _NO_ROW, False
@@ -171,7 +178,6 @@ def _record_threshold(
 
 @inline_kernel
 def _next_bin(bins: Array, n_samples: int, cut: int) -> int:
-    store(bins, n_samples, 0)
     nearest = ints(2**31 - 1)
     for i in range(0, n_samples, N_LANES):
         some = load(bins, i)
@@ -180,6 +186,14 @@ def _next_bin(bins: Array, n_samples: int, cut: int) -> int:
     for lane in range(1, N_LANES):
         found = min(found, pick(nearest, lane))
     return S(found)
+
+
+@inline_kernel
+def _first_in(bins: Array, wanted: int) -> int:
+    i = 0
+    while bins[U(i)] != wanted:
+        i += 1
+    return i
 
 
 @inline_kernel
@@ -197,12 +211,13 @@ def _record_set(
     growth: Any = tree.growth[U(number)]
     low_is_lighter, seen, n_members = 2 * split.low_weight <= growth.weight, scratch.levels[:, 0], 0
     lighter, n_lighter = scratch.indices[0], 0
-    for i in range(len(samples)):
-        lighter[U(n_lighter)] = samples[U(i)].row
-        n_lighter += (scratch.best_bins[U(i)] <= split.cut) == low_is_lighter
+    first, last = (0, split.cut) if low_is_lighter else (split.cut + 1, ABOVE_ALL)
+    for i in range(0, len(samples), N_LANES):
+        some = load(scratch.best_bins, i)
+        n_lighter = append_places(lighter, n_lighter, (some >= first) & (some <= last), i)
     codes, step = column_codes(data, len(samples), split.column)
     for k in range(n_lighter):
-        code = U(codes[U(lighter[U(k)] * step)])
+        code = U(codes[U(samples[U(lighter[U(k)])].row) * U(step)])
         scratch.present[U(n_members)] = code
         n_members += (seen[code] == 0) & (code > 0)
         seen[code] = 1

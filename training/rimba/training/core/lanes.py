@@ -131,6 +131,20 @@ def gather_near(call: _Emitter) -> Any:
     return builder.zext(codes, call.context.get_value_type(_INTS))
 
 
+@_primitive(lambda array, index, mask, first: types.intp)
+def append_places(call: _Emitter) -> Any:
+    """`append_places(array, index, mask, first)`: write `first + lane` for each true lane; return the end.
+
+    It may write over all eight elements from `index`.
+    """
+    builder, mask = call.builder, call.arguments[2]
+    places = builder.add(call.lanes(3, _INTS), _indices(list(range(N_LANES))))
+    chosen = call.intrinsic("llvm.experimental.vector.compress.v8i32", places.type, places, mask, places)
+    builder.store(chosen, builder.bitcast(call.address(), chosen.type.as_pointer()), align=4)
+    count = builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(N_LANES))), ir.IntType(64))
+    return builder.add(call.arguments[1], count)
+
+
 def _indices(numbers: list[int]) -> Any:
     return ir.VectorType(ir.IntType(32), len(numbers))(numbers)
 

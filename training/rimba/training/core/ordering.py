@@ -10,7 +10,7 @@ import numpy as np
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import S, U, inline_kernel, inner_kernel
 from rimba.training.core.coding import LOOSE, MAX_CODE, MAX_DENSE, Dataset, value_at
-from rimba.training.core.lanes import N_LANES
+from rimba.training.core.lanes import N_LANES, ints, load, store, where
 from rimba.training.core.sampling import below
 from rimba.training.core.workspace import Rules, Scratch, Summary, centred, weight_of
 
@@ -19,6 +19,8 @@ _FREE_LEVELS = 3
 """A choice among this many categories flatters its gain no more than a choice of threshold does."""
 _MANY_LEVELS = 16
 """Those beyond this many must also clear about two standard deviations of what noise gives them."""
+_CROWDED = 4
+"""With more samples than this for each code and class, it pays to tally first and then visit every code."""
 
 
 @inner_kernel
@@ -69,6 +71,20 @@ def _rank(values: Floats, n_values: int, indices: Array) -> int:
 
 
 @inline_kernel
+def _rank_few(values: Floats, n_values: int, ranks: Array) -> int:
+    """Rank each value by how many are below it, from 1, with no branch; return the highest."""
+    for start in range(0, n_values, N_LANES):
+        some, counts = load(values, start), ints(1)
+        for k in range(n_values):
+            counts = where(some > values[U(k)], counts + 1, counts)
+        store(ranks, start, counts)
+    highest = 0
+    for k in range(n_values):
+        highest = max(highest, S(ranks[U(k)]))
+    return highest
+
+
+@inline_kernel
 def order_numbers(data: Dataset, scratch: Scratch, samples: Array, column: int, lane: int) -> int:
     """Rank a lane's values. A missing one keeps key 0."""
     keys, values, ranks = scratch.bins[lane:], scratch.values, scratch.indices[0]
@@ -108,7 +124,7 @@ def order_categories(
         scores[run] = below(scratch.random, 1 << 20) if node.n_runs > 2 else run
     n_levels, noise = 0, 0.0
     for rounds_left in range(0 if node.n_runs <= 2 else 24 if rules.exact else 1, -1, -1):
-        n_levels, noise = _sum_levels(data, scratch, samples, node, keys)
+        n_levels, noise = _sum_levels(data, scratch, samples, node, keys, S(scratch.highs[lane]) + 1)
         if rounds_left:
             _rescore_classes(data, scratch, samples, node, keys)
             for k in range(n_levels):
@@ -136,11 +152,14 @@ def order_categories(
         for k in range(n_levels):
             means[U(k)] = k
         low, high = 0.0, float(n_levels)
-    highest = n_levels if rules.exact or n_levels <= MAX_DENSE else MAX_CODE
-    for k in range(n_levels):
-        ranks[U(k)] = 1 + S((means[U(k)] - low) / (high - low) * (highest - 1))
-    if highest == n_levels:
-        highest = _rank(means, n_levels, scratch.indices)
+    if n_levels <= MAX_DENSE:
+        highest = _rank_few(means, n_levels, ranks)
+    else:
+        highest = n_levels if rules.exact else MAX_CODE
+        for k in range(n_levels):
+            ranks[U(k)] = 1 + S((means[U(k)] - low) / (high - low) * (highest - 1))
+        if rules.exact:
+            highest = _rank(means, n_levels, scratch.indices)
     for k in range(n_levels):
         levels[U(present[U(k)]), _KEY] = ranks[U(k)]
     for i in range(len(samples)):
@@ -150,27 +169,55 @@ def order_categories(
 
 @inline_kernel
 def _sum_levels(
-    data: Dataset, scratch: Scratch, samples: Array, node: Summary, keys: Array
+    data: Dataset, scratch: Scratch, samples: Array, node: Summary, keys: Array, n_codes: int
 ) -> tuple[int, float]:
     """Sum weights and centred targets by category. Return how many there are, and noise's gain for each."""
-    levels, present, scores = scratch.levels, scratch.present, scratch.run_scores
+    scores = scratch.run_scores
     centre = 0.0
     for run in range(node.n_runs):
         centre += scores[run] * scratch.run_weights[run] / node.weight
     n_levels, start, noise = 0, 0, 0.0
+    is_crowded = len(samples) > _CROWDED * n_codes * max(node.n_runs, 1)
     for run in range(max(node.n_runs, 1)):
         stop, score = (scratch.run_stops[run], scores[run] - centre) if node.n_runs else (len(samples), 0.0)
-        for i in range(start, stop):
-            sample, code = samples[U(i)], U(keys[U(i * N_LANES)])
-            weight = weight_of(data.weights, sample)
-            weighted = weight * (score if node.n_runs else centred(node, sample))
-            present[U(n_levels)] = code
-            n_levels += levels[code, _WEIGHT] == 0
-            levels[code, _WEIGHT] += weight
-            levels[code, _SUM] += weighted
-            noise += weighted * weighted
+        if is_crowded:
+            tallies = scratch.tallies
+            for i in range(start, stop):
+                # Neighbours add to different parts, so none waits for the one before in a common category.
+                place, weight = (
+                    U(keys[U(i * N_LANES)] * N_LANES + (i & 3)),
+                    weight_of(data.weights, samples[U(i)]),
+                )
+                weighted = weight * (score if node.n_runs else centred(node, samples[U(i)]))
+                tallies[place] += weight
+                if not node.n_runs:
+                    tallies[place + U(4)] += weighted
+                noise += weighted * weighted
+            for code in range(n_codes):
+                parts = tallies[U(code * N_LANES) :]
+                weight = (parts[0] + parts[1]) + (parts[2] + parts[3])
+                weighted = weight * score + (parts[4] + parts[5]) + (parts[6] + parts[7])
+                n_levels = _add_to_level(scratch, n_levels, U(code), weight, weighted)
+                store(parts, 0, 0.0)
+        else:
+            for i in range(start, stop):
+                weight = weight_of(data.weights, samples[U(i)])
+                weighted = weight * (score if node.n_runs else centred(node, samples[U(i)]))
+                n_levels = _add_to_level(scratch, n_levels, U(keys[U(i * N_LANES)]), weight, weighted)
+                noise += weighted * weighted
         start = stop
     return n_levels, noise / node.weight
+
+
+@inline_kernel
+def _add_to_level(scratch: Scratch, n_levels: int, code: int, weight: float, weighted: float) -> int:
+    """Return how many categories are now listed in `present`."""
+    level = scratch.levels[code]
+    scratch.present[U(n_levels)] = code
+    is_new = (level[_WEIGHT] == 0) & (weight > 0)
+    level[_WEIGHT] += weight
+    level[_SUM] += weighted
+    return n_levels + S(is_new)
 
 
 @inline_kernel

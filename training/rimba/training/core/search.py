@@ -12,7 +12,7 @@ from rimba.runtime.arrays import Array
 from rimba.runtime.compiler import S, U, inline_kernel
 from rimba.training.core.coding import (
     CATEGORICAL,
-    FEW_CATEGORIES,
+    DENSE,
     HAS_MISSING,
     LOOSE,
     MAX_CODE,
@@ -118,7 +118,7 @@ def _draw_columns(traits: Array, scratch: Scratch, start: int, stop: int) -> int
 def _draw_mixers(traits: Array, scratch: Scratch, slot: int) -> Lanes:
     """Odd factors that shuffle the codes of a few categories, so that a random cut is a random subset."""
     for lane in range(N_LANES):
-        is_mixed = (traits[U(scratch.slots[U(slot + lane)])] & FEW_CATEGORIES) != 0
+        is_mixed = traits[U(scratch.slots[U(slot + lane)])] == CATEGORICAL | DENSE
         scratch.lows[lane] = below(scratch.random, MAX_CODE) * is_mixed | 1
     return load(scratch.lows, 0)
 
@@ -156,7 +156,7 @@ def _fill_keys(
         column = S(scratch.slots[U(slot + lane)])
         traits, low, high = data.traits[U(column)], scratch.lows[lane], scratch.highs[lane]
         if traits & CATEGORICAL:
-            if pick(lowest, lane) == high or (rules.random_cuts and traits & FEW_CATEGORIES):
+            if pick(lowest, lane) == high or (rules.random_cuts and traits & DENSE):
                 continue
             scratch.highs[lane] = order_categories(data, rules, scratch, samples, node, lane)
         elif (low & traits & LOOSE if low == high else 0) or (rules.exact and low < high):

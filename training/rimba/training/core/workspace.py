@@ -94,6 +94,8 @@ class Scratch(NamedTuple):
     """[5, n_bins with lanes]: the histograms and their running sums. All zero between searches."""
     levels: Floats
     """[n_codes, 3]: a category's weight, sum and key. Weights and sums are zero between uses."""
+    tallies: Floats
+    """With lanes, by code: a category's weight and its sum, each in four parts. Zero between uses."""
     present: Array
     """The categories of one node."""
     values: Floats
@@ -134,9 +136,10 @@ def new_scratch(data: Dataset, n_samples: int, exact: bool) -> Scratch:
         run_scores=np.empty(n_runs),
         planes=_aligned(5 * n_bins * N_LANES, np.float64).reshape(5, -1),
         levels=np.zeros((n_levels, 3)),
+        tallies=_aligned(n_levels * N_LANES, np.float64),
         present=np.empty(n_levels + 1, np.int32),
-        values=np.empty(n_samples),
-        indices=np.empty((3, n_samples + 2), np.int32),
+        values=np.empty(n_samples + N_LANES),
+        indices=np.empty((3, n_samples + N_LANES), np.int32),
     )
 
 
