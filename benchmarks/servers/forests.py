@@ -10,7 +10,15 @@ import polars as pl
 from benchmarks.harness import N_THREADS
 from benchmarks.tables import Table, generated
 
-SETTINGS = {"n_estimators": 100, "max_features": "sqrt", "min_samples_leaf": 1, "random_state": 0}
+SETTINGS = {
+    "n_estimators": 100,
+    "criterion": "gini",
+    "max_features": "sqrt",
+    "min_samples_leaf": 1,
+    "bootstrap": True,
+    "random_state": 0,
+    "n_jobs": N_THREADS,
+}
 N_CALLED_ROWS = 3_000
 
 
@@ -38,7 +46,7 @@ def publish_ours(case: Case, folder: Path) -> Path:
     from rimba.training import RandomForestClassifier, publish
 
     table = case.table().take(np.arange(case.n_rows))
-    forest = RandomForestClassifier(**SETTINGS, n_jobs=N_THREADS).fit(table.frame, table.y)
+    forest = RandomForestClassifier(**SETTINGS, splitter="best", shrinkage=0).fit(table.frame, table.y)
     return publish(forest, folder / "models", case.name)
 
 
@@ -51,7 +59,7 @@ def export_theirs(case: Case, folder: Path) -> None:
     table, out = case.table(), folder / case.name
     out.mkdir()
     X = table.ordinal()[: case.n_rows]
-    forest = RandomForestClassifier(**SETTINGS, n_jobs=N_THREADS).fit(X, table.y[: case.n_rows])
+    forest = RandomForestClassifier(**SETTINGS).fit(X, table.y[: case.n_rows])
     joblib.dump(forest.set_params(n_jobs=None), out / "model.joblib")
     (out / "model.onnx").write_bytes(
         skl2onnx.to_onnx(forest, X[:1], options={"zipmap": False}).SerializeToString()

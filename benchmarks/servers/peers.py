@@ -17,8 +17,7 @@ def peer_programs() -> Path:
         fcntl.flock(pins, fcntl.LOCK_EX)
         if not installed.exists() or installed.read_text() != _PINS.read_text():
             venv.create(folder, clear=True, symlinks=True)
-            pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin" / "python")]
-            options = ["--quiet", "--quiet", "--no-deps", "--no-compile", "--requirement", str(_PINS)]
-            subprocess.run([*pip, "install", *options], check=True)
+            options = ["--quiet", "--python", str(folder), "--no-deps", "--requirement", str(_PINS)]
+            subprocess.run([sys.executable, "-m", "uv", "pip", "install", *options], check=True)
             installed.write_text(_PINS.read_text())
     return folder / "bin"

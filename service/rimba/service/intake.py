@@ -85,8 +85,8 @@ class Intake:
             raise SchemaError(problems)
         return {name: places[name] for name in self.encoder.names}
 
-    def array(self, values: Array) -> Encoded:
-        """One 2-D array, in the features' order."""
+    def table(self, values: Any) -> Encoded:
+        """A frame, or one 2-D array in the features' order."""
         self.check_size(len(values))
         return self.encoder.encode(values)
 

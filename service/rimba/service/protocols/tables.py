@@ -3,6 +3,7 @@
 import io
 from typing import Any
 
+from rimba.runtime.errors import SchemaError
 from rimba.runtime.tables import ReadOptions
 from rimba.service.documents import check_values
 from rimba.service.intake import Intake
@@ -15,14 +16,10 @@ MEDIA_TYPES = frozenset({CSV, ARROW_STREAM, ARROW_FILE})
 
 
 def read(request: Request, intake: Intake) -> Question:
-    frame, notices = _read_csv(request, intake) if request.media_type == CSV else _read_arrow(request, intake)
-    intake.check_size(frame.height)
-    question = Question.of(intake.encoder.encode(frame))
-    question.warnings += notices
-    return question
+    return _read_csv(request, intake) if request.media_type == CSV else _read_arrow(request, intake)
 
 
-def _read_csv(request: Request, intake: Intake) -> tuple[Any, list[str]]:
+def _read_csv(request: Request, intake: Intake) -> Question:
     from rimba.runtime.tables import read_table
 
     body = request.body
@@ -30,10 +27,15 @@ def _read_csv(request: Request, intake: Intake) -> tuple[Any, list[str]]:
     if b'"' not in body:  # so every line is a row, or the header
         intake.check_size(body.count(b"\n") - 1 - body.endswith(b"\n\n"))
     table = read_table(body, ReadOptions(encoding=request.charset), features=intake.encoder.features)
-    return table.frame, table.notices
+    try:
+        question = Question.of(intake.table(table.frame))
+    except SchemaError as error:
+        raise table.error(error.problems) from None
+    question.warnings += table.notices
+    return question
 
 
-def _read_arrow(request: Request, intake: Intake) -> tuple[Any, list[str]]:
+def _read_arrow(request: Request, intake: Intake) -> Question:
     import polars as pl
 
     reader: Any = pl.read_ipc if request.body.startswith(b"ARROW1") else pl.read_ipc_stream
@@ -46,4 +48,4 @@ def _read_arrow(request: Request, intake: Intake) -> tuple[Any, list[str]]:
             f"the table inflates to more than {intake.limits.max_body_mb:g} MB (--max-body-mb); "
             "send fewer rows at a time"
         )
-    return frame, []
+    return Question.of(intake.table(frame))

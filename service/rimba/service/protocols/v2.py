@@ -178,7 +178,7 @@ def _read_matrix(tensor: tensors.Input, binary: memoryview, intake: Intake) -> E
         remedy = f"send one input for each feature, or one of shape [N, {n_features}]"
         raise SchemaError([Problem(None, None, f"{problem}; {remedy}")])
     intake.check_size(tensor.shape[0])
-    return intake.array(as_array(tensors.values_of(tensor, binary)).reshape(tensor.shape))
+    return intake.table(as_array(tensors.values_of(tensor, binary)).reshape(tensor.shape))
 
 
 INFER = Protocol("infer", read, write)
