@@ -18,6 +18,7 @@ _MAX_KNOTS, _ROWS_PER_KNOT = 12, 100
 _SPREAD_SHARES = (0.0, 0.2, 0.4, 0.6, 0.75, 0.9)
 _PROBED_VALUES, _MIN_PROBED_ROWS, _MAX_PROBED_ROWS = 300_000, 2_000, 20_000
 _N_NOISY_COLUMNS, _N_NOISE_BINS = 3, 8
+_LEAST_RATIO = 0.7
 _LEAST_GAIN = 0.01
 """In the mean logarithm of the scales: a column must narrow the intervals by about this share."""
 
@@ -30,6 +31,15 @@ class Probe(NamedTuple):
     columns: Sequence[str]
 
 
+class Halfway(NamedTuple):
+    """The out-of-bag results of a forest's first half, by training row."""
+
+    predictions: Floats
+    spreads: Floats
+    out_of_bag_share: float
+    """Of the trees, for a typical row."""
+
+
 def probe_of(examples: Examples, rows: Array) -> Probe:
     n_rows = min(max(_PROBED_VALUES // examples.matrix.shape[1], _MIN_PROBED_ROWS), _MAX_PROBED_ROWS)
     if len(rows) > n_rows:
@@ -37,7 +47,9 @@ def probe_of(examples: Examples, rows: Array) -> Probe:
     return Probe(rows, examples.matrix[rows], [column.name for column in columns_of(examples.features)])
 
 
-def calibrate(errors: Floats, predictions: Floats, spreads: Floats, probe: Probe) -> Residuals:
+def calibrate(
+    errors: Floats, predictions: Floats, spreads: Floats, probe: Probe, halfway: Halfway | None = None
+) -> Residuals:
     """The arrays are by training row: NaN for one that was never held out, which `probe` has none of."""
     sizes, guesses, disagreements = np.abs(errors[probe.rows]), predictions[probe.rows], spreads[probe.rows]
     usual, usual_spread = float(sizes.mean()) or 1.0, float(disagreements.mean())
@@ -60,8 +72,29 @@ def calibrate(errors: Floats, predictions: Floats, spreads: Floats, probe: Probe
         scaled = np.sort(errors[probe.rows] / (scales * factors))
     else:
         scaled = np.sort((errors / scales_of(best, predictions, spreads))[~np.isnan(errors)])
+    if halfway:
+        scaled *= _for_all_trees(best, errors, predictions, spreads, halfway)
     kept = tuple(scaled[kept_ranks(len(scaled), min(len(scaled), _N_KEPT))].tolist())
     return msgspec.structs.replace(best, n_rows=len(scaled), quantiles=kept, noise=tuple(noises))
+
+
+def _for_all_trees(
+    residuals: Residuals, errors: Floats, predictions: Floats, spreads: Floats, halfway: Halfway
+) -> float:
+    """The factor by which scaled errors shrink when every tree judges a row, and not only the k out of bag.
+
+    Their excess goes as 1 / k, so what halving k adds is what an endless forest would save (Richardson).
+    """
+    rows = np.flatnonzero(~np.isnan(errors + halfway.predictions))
+    errors, predictions, early = errors[rows], predictions[rows], halfway.predictions[rows]
+    whole = np.abs(errors) / scales_of(residuals, predictions, spreads[rows])
+    half = np.abs(errors + (predictions - early)) / scales_of(residuals, early, halfway.spreads[rows])
+    if not (whole.any() and half.any()):
+        return 1.0
+    # The larger errors are those that set an interval's ends.
+    upper = slice(len(rows) * 7 // 10, -(-len(rows) * 98 // 100))
+    ratio = float(np.sort(whole)[upper].sum() / (np.sort(half)[upper].sum() or np.inf)) or 1.0
+    return float(min(max(ratio, _LEAST_RATIO), 1) ** (1 - halfway.out_of_bag_share))
 
 
 def _by_prediction(sizes: Floats, predictions: Floats) -> tuple[Floats, Floats]:
