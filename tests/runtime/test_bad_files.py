@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 from rimba.runtime import artefact
-from rimba.runtime.card import Card, decode_card
+from rimba.runtime.card import Card
 from rimba.runtime.drift import DriftMeter
 from rimba.runtime.errors import ArtefactError, RimbaError, SchemaError
 from rimba.runtime.forest import LEAF, NODE, NUMBER, SET, Forest
@@ -53,8 +53,7 @@ def reseal(model, card_text=None):
     entries = {entry.key: entry for entry in model.metadata_props}
     entries[artefact.CARD].value = card_text or entries[artefact.CARD].value
     metadata = {key: entry.value for key, entry in entries.items()}
-    card = decode_card(metadata[artefact.CARD])
-    entries[artefact.CHECKSUM].value = artefact._checksum(model, card, metadata)
+    entries[artefact.CHECKSUM].value = artefact._checksum(model, metadata)
     return model.SerializeToString()
 
 

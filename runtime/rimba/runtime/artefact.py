@@ -14,7 +14,7 @@ from rimba.runtime.errors import ArtefactError
 from rimba.runtime.foreign import check_contents, check_foreign
 from rimba.runtime.forest import LEAF, Forest
 from rimba.runtime.graph import scoring_model
-from rimba.runtime.messages import parse_model
+from rimba.runtime.messages import content_crc, parse_model
 from rimba.runtime.readback import MAX_DEPTH, check_against_card, is_too_deep, read_forest, tree_operators
 from rimba.runtime.schema import columns_of
 
@@ -47,8 +47,9 @@ def write_artefact(forest: Forest, card: Card) -> bytes:
 
 def seal(model: Any, card: Card, metadata: dict[str, str]) -> bytes:
     """A graph's file, with the card, the other metadata and their checksum."""
+    model.DiscardUnknownFields()  # a later onnx may know them, and would count them in the checksum
     metadata = {CARD: msgspec.json.encode(card).decode(), **metadata}
-    for key, value in {**metadata, CHECKSUM: _checksum(model, card, metadata)}.items():
+    for key, value in {**metadata, CHECKSUM: _checksum(model, metadata)}.items():
         model.metadata_props.add(key=key, value=value)
     return bytes(model.SerializeToString())
 
@@ -64,7 +65,7 @@ def read_artefact(content: bytes) -> tuple[Card, Forest | None]:
                 "and if another tool made it, bring it in with `rimba import`"
             )
         card = decode_card(metadata[CARD])
-        if metadata.get(CHECKSUM) != _checksum(model, card, metadata):
+        if metadata.get(CHECKSUM) != _checksum(model, metadata):
             raise ValueError("its checksum doesn't match")
         if card.kind == "foreign":
             check_foreign(model)
@@ -93,22 +94,8 @@ def _inflate_weights(text: str, graph: Any) -> Floats:
     return np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(text), 8 * n_leaves + 8), "f8")
 
 
-def _checksum(model: Any, card: Card, metadata: dict[str, str]) -> str:
-    """CRC-32 of the content, not of its bytes, which differ between protobuf libraries."""
+def _checksum(model: Any, metadata: dict[str, str]) -> str:
     crc = zlib.crc32(f"{metadata[CARD]}{metadata.get(LEAF_WEIGHTS, '')}".encode())
-    graph = model.graph
-    if card.kind == "foreign":  # any field may matter, so each part is written out afresh
-        for part in (*model.opset_import, *graph.input, *graph.output, *graph.initializer, *graph.node):
-            crc = zlib.crc32(part.SerializeToString(deterministic=True), crc)
-        return f"{crc:08x}"
-    for operator in graph.node:
-        crc = zlib.crc32(
-            " ".join(map(str, [operator.op_type, *operator.input, *operator.output])).encode(), crc
-        )
-        for attribute in operator.attribute:
-            crc = zlib.crc32(f"{attribute.name}={attribute.i}".encode(), crc)
-            crc = zlib.crc32(np.asarray(attribute.ints, "<i8").tobytes(), crc)
-            crc = zlib.crc32(attribute.t.raw_data, crc)
-    for tensor in graph.initializer:
-        crc = zlib.crc32(tensor.raw_data, crc)
+    for part in (*model.opset_import, model.graph):
+        crc = content_crc(part, crc)
     return f"{crc:08x}"

@@ -8,12 +8,14 @@ file a fifth smaller.
 import importlib.util
 import re
 import runpy
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.descriptor import FieldDescriptor
 
 from rimba.runtime.arrays import Array
 
@@ -24,6 +26,11 @@ _FIELD_HEADER = re.compile(rb"[\x08-\x7f][\x80-\xff]{0,4}[\x00-\x7f]")
 _VARINT, _WITH_LENGTH = 0, 2
 _GRAPH_KEY = 7 << 3 | _WITH_LENGTH
 _MAX_PIECES = 20_000
+_NUMBER_TYPES = {
+    FieldDescriptor.CPPTYPE_FLOAT: "<f4",
+    FieldDescriptor.CPPTYPE_DOUBLE: "<f8",
+    FieldDescriptor.CPPTYPE_UINT64: "<u8",
+}
 
 
 def _model_class() -> Any:
@@ -69,6 +76,22 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]
         yield key, message[:end], message[header.end() : end]
         message = message[end:]
     yield 0, message, message
+
+
+def content_crc(message: Any, crc: int) -> int:
+    """Continue a CRC-32 over a message's values. Its bytes differ between libraries, and between versions."""
+    for field, value in message.ListFields():
+        values = value if field.is_repeated else [value]
+        crc = zlib.crc32(b"%d:%d:" % (field.number, len(values)), crc)
+        if field.cpp_type == FieldDescriptor.CPPTYPE_MESSAGE:
+            for each in values:
+                crc = content_crc(each, crc)
+        elif field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
+            texts = [each.encode() if isinstance(each, str) else each for each in values[:]]
+            crc = zlib.crc32(b"\0".join(texts), crc)
+        else:
+            crc = zlib.crc32(np.asarray(values, _NUMBER_TYPES.get(field.cpp_type, "<i8")).tobytes(), crc)
+    return crc
 
 
 def fill_tensor(tensor: Any, array: Array) -> None:

@@ -11,20 +11,10 @@ import numpy as np
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Card
 from rimba.runtime.forest import LEAF, MAX_COLUMNS, NODE, NUMBER, SET, Forest, value_width
-from rimba.runtime.graph import (
-    BOTH_SIGNS,
-    BRANCH_LEQ,
-    BRANCH_MEMBER,
-    OFFSET,
-    SPARE_MEMBER,
-    VALUE_TABLE,
-    add_lookups,
-    add_scores,
-    mirrored,
-    new_forest_model,
-)
+from rimba.runtime.graph import BRANCH_LEQ, BRANCH_MEMBER, OFFSET, SPARE_MEMBER, VALUE_TABLE, mirrored
 from rimba.runtime.messages import tensor_array
 from rimba.runtime.schema import columns_of
+from rimba.runtime.wiring import is_wired_as_described
 
 MAX_DEPTH = 2_000
 """onnxruntime builds trees by recursion, and a far deeper one overflows its stack."""
@@ -89,26 +79,13 @@ def read_forest(graph: Any, leaf_weights: Floats, n_columns: int, n_classes: int
 
 
 def check_against_card(model: Any, forest: Forest, card: Card) -> None:
-    """Raise ValueError unless the trees fit the card, and the rest of the graph is the one we would write."""
+    """Raise ValueError unless the trees, and the operators around them, fit the card."""
     require(card.trees == forest.n_trees, "its card has another number of trees")
     if len(forest.members):
         n_categories = np.array([len(column.feature.categories) for column in columns_of(card.features)])
         limits = n_categories[forest.nodes["column"][forest.nodes["kind"] == SET]]
         require(bool(np.all(forest.members[forest.set_bounds[1:] - 1] <= limits)), "a member is no category")
-    graph, expected = model.graph, new_forest_model(forest.n_columns)
-    trees = [operator for operator in graph.node if operator.op_type == "TreeEnsemble"]
-    require(
-        all(list(each.input) == [BOTH_SIGNS] and len(each.output) == 1 for each in trees),
-        "its trees are miswired",
-    )
-    sums = [operator.output[0] for operator in trees]
-    if value_width(card.n_classes) > 1:
-        sums = add_lookups(expected.graph, forest.values, sums)
-    add_scores(expected.graph, sums, forest.n_trees, card.n_classes, _read_offset(graph), card.decision)
-    others = [operator for operator in graph.node if operator.op_type != "TreeEnsemble"]
-    fields = ("input", "output", "initializer", "value_info")
-    is_ours = others == list(expected.graph.node) and model.opset_import == expected.opset_import
-    is_ours &= all(getattr(graph, field) == getattr(expected.graph, field) for field in fields)
+    is_ours = is_wired_as_described(model, forest, card, _read_offset(model.graph))
     require(is_ours, "its graph is not the one that its card describes")
 
 

@@ -25,7 +25,7 @@ def thresholds_of(graph: Any) -> Floats:
                 dtype = {1: "f4", 11: "f8"}.get(attribute.t.data_type, "u1")
                 found.append(np.frombuffer(attribute.t.raw_data, dtype)[:_THRESHOLDS_PER_OPERATOR])
     thresholds: Floats = np.concatenate(found)
-    return thresholds[(thresholds != 0) & (np.abs(thresholds) < 1e30)]
+    return np.extract((thresholds != 0) & (np.abs(thresholds) < 1e30), thresholds)
 
 
 def generated_rows(
