@@ -46,10 +46,11 @@ def leaf_of(forest, at, row):
 def test_rows_reach_the_leaves_that_the_nodes_send_them_to(dtype, missing, limits, monkeypatch):
     for name, limit in limits.items():
         monkeypatch.setattr(steps, name, limit)
+    monkeypatch.setattr(traversal, "_WALKS_FOR_THREADS", 0)
     random = np.random.default_rng(0)
     forest = join([random_tree(random, n_splits) for n_splits in (0, 1, 30, 200, 60)])
     numbers = [x for x in NUMBERS if abs(x) <= float(np.finfo(dtype).max)]
-    columns = [random.choice([*values, *missing], 300) for values in (numbers, numbers, CODES, CODES)]
+    columns = [random.choice([*values, *missing], 601) for values in (numbers, numbers, CODES, CODES)]
     matrix = np.column_stack(columns).astype(dtype)
     expected = np.array([[leaf_of(forest, root, row) for root in forest.bounds[:-1]] for row in matrix])
     np.testing.assert_array_equal(traversal.leaves(forest, matrix, n_threads=2), expected)

@@ -1,27 +1,64 @@
 """The compiled traversal, for training and for large files. Serving never imports it.
 
-A block of rows goes through one tree at a time, so that the tree stays in the cache. Its rows go down in
-lockstep, 128 at once, with no branch that the processor can't predict, so it overlaps their loads. Every
-few steps, those that have reached a leaf make way. `steps` has the form of the nodes and the rows.
+A block of rows goes through one tree at a time, so that the tree stays in the cache. It takes 256 rows in
+hand, and they go down in lockstep, eight at once in registers, with no branch that the processor can't
+predict, so it overlaps their loads. Every few steps, those that have reached a leaf make way. `steps` has
+the form of the nodes and the rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Decision
 from rimba.runtime.compiler import S, U, frozen, inline_kernel, kernel
-from rimba.runtime.forest import SET, Forest, Scores, to_scores
-from rimba.runtime.prefetch import LINE_BYTES, prefetch
-from rimba.runtime.steps import steps_of
+from rimba.runtime.forest import LEAF, SET, Forest, Scores, to_scores
+from rimba.runtime.intrinsics import LINE_BYTES, N_REGISTERS, prefetch, registers
+from rimba.runtime.steps import UNLISTED, Steps, keys_of, steps_of
 from rimba.runtime.threads import blocks, in_threads
 
-_LANES = 128
-_FETCHED_SLOTS = 160
-_MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES = 1 << 18, 16 << 20
 ALL_ROWS = np.empty((0, 0), np.uint8)
-_NO_LEAVES = np.empty((0, 0), np.uint32)
+
+_LANES = 256
+_FETCHED_SLOTS, _ROWS_AHEAD = 160, 32
+_WALKS_FOR_THREADS = 30_000
+"""Rows times trees, below which starting a thread costs more than it saves."""
+_ROWS_PER_NODE = 2
+_MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES = 1 << 18, 16 << 20
+_ABSENT = np.empty((0, 0))
+
+
+class _Trees(NamedTuple):
+    """A `Forest` as a kernel can take it."""
+
+    nodes: Array
+    bounds: Array
+    values: Floats
+    members: Array
+    set_bounds: Array
+    offset: float
+
+
+class _Rows(NamedTuple):
+    keys: Array
+    """[n_rows × n_slots]."""
+    n_slots: int
+    slot_mask: int
+    singles: Array
+    doubles: Floats
+    """One of these two has the rows' own values, and the other is empty."""
+    first: int
+    """The block's place among all rows."""
+
+
+class _Results(NamedTuple):
+    """Those that aren't wanted are empty."""
+
+    sums: Floats = _ABSENT
+    moments: Floats = _ABSENT
+    scale: float = 1.0
+    leaves: Array = np.empty((0, 0), np.uint32)
 
 
 def score(forest: Forest, matrix: Array, decision: Decision, *, n_threads: int = 1) -> Scores:
@@ -36,7 +73,7 @@ def score(forest: Forest, matrix: Array, decision: Decision, *, n_threads: int =
 def leaves(forest: Forest, matrix: Array, *, n_threads: int = 1) -> Array:
     """The node that each encoded row reaches in each tree: [n_rows, n_trees]."""
     found = np.empty((len(matrix), forest.n_trees), np.uint32)
-    _walk_blocks(forest, matrix, range(forest.n_trees), ALL_ROWS, None, None, found, 1.0, n_threads)
+    _walk_blocks(forest, matrix, range(forest.n_trees), ALL_ROWS, _Results(leaves=found), n_threads)
     return found
 
 
@@ -56,67 +93,42 @@ def add_trees(
     `chosen` limits each tree to some rows: [n_trees, n_rows / 8] of bits, lowest first. `moments`,
     [n_rows, 2], gathers the number of trees and the sum of the squares of their values over `unit`.
     """
-    _walk_blocks(forest, matrix, trees, chosen, sums, moments, None, 1 / unit, n_threads)
+    results = _Results(sums, _ABSENT if moments is None else moments, 1 / unit)
+    _walk_blocks(forest, matrix, trees, chosen, results, n_threads)
+
+
+def _block_rows(forest: Forest) -> int:
+    """How many rows to walk at once. A tree is read from memory once a block, so larger trees want more."""
+    row_bytes = 4 * (forest.n_columns + 1)
+    wanted = _ROWS_PER_NODE * len(forest.nodes) // forest.n_trees
+    return max(_LANES, _MIN_BLOCK_BYTES // row_bytes, min(wanted, _MAX_BLOCK_BYTES // row_bytes))
 
 
 def _walk_blocks(
-    forest: Forest,
-    matrix: Array,
-    trees: range,
-    chosen: Array,
-    sums: Floats | None,
-    moments: Floats | None,
-    found: Array | None,
-    scale: float,
-    n_threads: int,
+    forest: Forest, matrix: Array, numbers: range, chosen: Array, results: _Results, n_threads: int
 ) -> None:
     if matrix.ndim != 2 or matrix.shape[1] != forest.n_columns:
         raise ValueError(f"expected rows of {forest.n_columns} columns, got shape {matrix.shape}")
-    steps = steps_of(forest)
-    # A block is worth two rows for each node of a tree, for the tree is read from memory once a block.
-    row_bytes = 4 * (forest.n_columns + 1)
-    size = max(
-        _MIN_BLOCK_BYTES // row_bytes,
-        min(2 * len(forest.nodes) // forest.n_trees, _MAX_BLOCK_BYTES // row_bytes),
-    )
-    n_rounds = max(
-        1, -(-len(matrix) // (max(size, 1) * n_threads))
-    )  # the same number of blocks for each thread
-    size = max(_LANES, -(-len(matrix) // (n_rounds * n_threads)))
-    arrays = (forest.nodes, forest.values, forest.members, forest.set_bounds, forest.bounds)
-    nodes, values, members, set_bounds, bounds = map(frozen, arrays)
-    absent = np.empty((0, 0))
+    steps, codes = steps_of(forest)
+    arrays = (forest.nodes, forest.bounds, forest.values, forest.members, forest.set_bounds)
+    trees = _Trees._make((*map(frozen, arrays), forest.offset))
+    depth = (len(forest.nodes) // forest.n_trees // 2).bit_length() or 1  # of a balanced tree
+    if len(matrix) * len(numbers) < _WALKS_FOR_THREADS:
+        n_threads = 1
+    # The same number of blocks for each thread.
+    n_blocks = n_threads * max(1, -(-len(matrix) // (_block_rows(forest) * n_threads)))
 
-    def walk(rows: slice) -> None:
-        block = matrix[rows]
-        keys, slot_mask = steps.keys(block)
-        _walk(
-            nodes,
-            members,
-            set_bounds,
-            steps.steps,
-            steps.goes_right,
-            steps.slot_bits,
-            slot_mask,
-            keys.ravel(),
-            keys.shape[1],
-            frozen(absent if block.dtype == np.float32 else np.require(block, np.float64, ["C", "A"])),
-            values,
-            forest.offset,
-            bounds,
-            trees.start,
-            trees.stop,
-            rows.start,
-            frozen(chosen),
-            absent if sums is None else sums[rows],
-            absent if moments is None else moments[rows],
-            scale,
-            _NO_LEAVES if found is None else found[rows],
-            np.empty((5, _LANES), np.uint32),
-            np.arange(len(block) + 1, dtype=np.uint32),
-        )
+    def walk(span: slice) -> None:
+        is_single = matrix.dtype == np.float32
+        block = np.require(matrix[span], np.float32 if is_single else np.float64, ["C", "A"])
+        singles, doubles = (block, _ABSENT) if is_single else (np.empty((0, 0), np.float32), block)
+        keys, slot_mask = keys_of(block, steps, codes)
+        rows = _Rows(keys.ravel(), keys.shape[1], slot_mask, frozen(singles), frozen(doubles), span.start)
+        part = _Results(results.sums[span], results.moments[span], results.scale, results.leaves[span])
+        scratch, selected = np.zeros((4, _LANES), np.uint32), np.arange(len(block) + 1, dtype=np.uint32)
+        _walk(trees, numbers.start, numbers.stop, steps, rows, frozen(chosen), part, scratch, selected, depth)
 
-    for _ in in_threads(walk, blocks(len(matrix), size), n_threads):
+    for _ in in_threads(walk, blocks(len(matrix), max(_LANES, -(-len(matrix) // n_blocks))), n_threads):
         pass
 
 
@@ -131,149 +143,132 @@ def _is_member(members: Array, start: int, stop: int, code: float) -> bool:
 
 
 @inline_kernel
-def _goes_left(node: Any, members: Array, set_bounds: Array, x: float) -> bool:
+def _exact_step(trees: _Trees, rows: _Rows, row: int, at: int) -> int:
+    """One step by the forest's own node and the row's own value."""
+    node: Any = trees.nodes[at]
+    if node.kind == LEAF:
+        return S(at)
+    x = rows.doubles[row, node.column] if len(rows.doubles) else rows.singles[row, node.column]
+    goes_left = x <= node.threshold
     if x != x:
-        return bool(node.missing_left != 0)
-    if node.kind == SET:
-        return _is_member(members, set_bounds[S(node.threshold)], set_bounds[S(node.threshold) + 1], x)
-    return bool(x <= node.threshold)
-
-
-@inline_kernel
-def _bits(number: Any) -> Any:
-    return U(np.float32(number).view(np.uint32))
+        goes_left = node.missing_left != 0
+    elif node.kind == SET:
+        number = S(node.threshold)
+        goes_left = _is_member(trees.members, trees.set_bounds[number], trees.set_bounds[number + 1], x)
+    return S(node.child) + S(not goes_left)
 
 
 @kernel
 def _walk(
-    nodes: Array,
-    members: Array,
-    set_bounds: Array,
-    steps: Array,
-    goes_right: Array,
-    slot_bits: int,
-    slot_mask: int,
-    keys: Array,
-    n_slots: int,
-    doubles: Floats,
-    values: Floats,
-    offset: float,
-    bounds: Array,
+    trees: _Trees,
     first_tree: int,
     last_tree: int,
-    first_row: int,
+    steps: Steps,
+    rows: _Rows,
     chosen: Array,
-    sums: Floats,
-    moments: Floats,
-    scale: float,
-    found: Array,
+    results: _Results,
     scratch: Array,
     selected: Array,
+    n_first_steps: int,
 ) -> None:
-    """`keys` is flat. With no `doubles`, the rows were float32 and their keys are their values."""
-    lanes, starts, at, reached, undecided = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    mask, set_shift, shift = U(slot_mask), U(slot_bits + 1), U(slot_bits + 2)
-    set_bit = U(2 << slot_bits)
-    n_rows, n_first_steps = len(selected) - 1, 4
+    """An active lane has a row's place among those at hand, the start of its keys, and its node.
+
+    `n_first_steps` is a guess at how many steps take half of the rows to a leaf.
+    """
+    places, starts, at, reached = scratch[0], scratch[1], scratch[2], scratch[3]
+    n_rows, n_slots = len(selected) - 1, rows.n_slots
     for tree in range(first_tree, last_tree):
         if len(chosen):
             n_rows = 0
             for row in range(len(selected) - 1):
                 selected[U(n_rows)] = row
-                place = U(first_row + row)
+                place = U(rows.first + row)
                 n_rows += (S(chosen[U(tree), place >> U(3)]) >> S(place & U(7))) & 1
-        root, end = bounds[tree], bounds[tree + 1]
+        root, end = trees.bounds[tree], trees.bounds[tree + 1]
         if 16 * n_rows > end - root:  # enough rows to visit most of the tree
             for line in range(root, end, LINE_BYTES // 8):
-                prefetch(steps, line)
+                prefetch(steps.steps, line)
         for first in range(0, n_rows, _LANES):
-            rows = selected[first : min(first + _LANES, n_rows)]
-            n_active = U(len(rows))
+            at_hand = selected[first : min(first + _LANES, n_rows)]
+            n_active, n_steps, is_first = U(len(at_hand)), n_first_steps, True
             for i in range(n_active):
-                lanes[i], starts[i], at[i] = i, rows[i] * n_slots, root
-            # Meanwhile the next rows are fetched, a few at each step, unless they are wide and mostly unread.
-            ahead = first + _LANES
-            last_ahead = min(ahead + _LANES, n_rows) if n_slots <= _FETCHED_SLOTS else 0
-            n_fetched = _LANES // n_first_steps + 1
-            n_steps, is_first = n_first_steps, True
+                places[i], starts[i], at[i] = i, at_hand[i] * n_slots, root
             while n_active:
-                for _ in range(n_steps):
-                    for coming in range(ahead, min(ahead + n_fetched, last_ahead)):
-                        for line in range(0, n_slots, LINE_BYTES // 4):
-                            prefetch(keys, S(selected[U(coming)]) * n_slots + line)
-                    ahead += n_fetched
-                    n_undecided = U(0)
-                    # Two loops, so that a forest without sets doesn't pay for them.
-                    if len(members):
-                        for i in range(n_active):
-                            step: Any = steps[at[i]]
-                            x, key, link = keys[starts[i] + (step.link & mask)], step.key, U(step.link)
-                            if (x < key) | (x > key):
-                                # LLVM must not see that this is 0 or 1, or it multiplies by branching.
-                                is_set = (link & set_bit) >> set_shift
-                                bit = (_bits(x) + _bits(key)) * is_set
-                                right = U(x > key) | (U(goes_right[bit >> U(3)]) >> (bit & U(7)))
-                                at[i] += (link >> shift) + (right & U(1))
-                            else:
-                                undecided[n_undecided] = i
-                                n_undecided += U(1)
+                for group in range(0, S(n_active), N_REGISTERS):
+                    if is_first and n_slots <= _FETCHED_SLOTS:  # wider rows are mostly unread
+                        ahead = first + group + _ROWS_AHEAD
+                        for coming in range(ahead, min(ahead + N_REGISTERS, n_rows)):
+                            for line in range(0, n_slots, LINE_BYTES // 4):
+                                prefetch(rows.keys, S(selected[U(coming)]) * n_slots + line)
+                    # Compiled twice, so that a forest without sets doesn't pay for them.
+                    if len(trees.members):
+                        is_settled = _descend(steps, rows, starts, at, U(group), n_steps, True)
                     else:
-                        for i in range(n_active):
-                            step = steps[at[i]]
-                            x, key, link = keys[starts[i] + (step.link & mask)], step.key, U(step.link)
-                            if (x < key) | (x > key):
-                                at[i] += (link >> shift) + U(x > key)
-                            else:
-                                undecided[n_undecided] = i
-                                n_undecided += U(1)
-                    for j in range(n_undecided):
-                        lane = undecided[j]
-                        node: Any = nodes[at[lane]]
-                        slot = U(starts[lane]) + node.column
-                        exact = np.float64(keys[slot])
-                        if len(doubles):
-                            exact = doubles[rows[lanes[lane]], node.column]
-                        elif keys[slot] != keys[slot + (mask & U(1 << slot_bits))]:
-                            exact = np.float64(np.nan)
-                        at[lane] = node.child + U(not _goes_left(node, members, set_bounds, exact))
+                        is_settled = _descend(steps, rows, starts, at, U(group), n_steps, False)
+                    for lane in range(group, group if is_settled else min(group + N_REGISTERS, S(n_active))):
+                        at[lane] = _exact_step(trees, rows, at_hand[places[lane]], at[lane])
                 n_left = U(0)
                 for i in range(n_active):
-                    lane, start, here = lanes[i], starts[i], at[i]
-                    reached[lane], lanes[n_left], starts[n_left], at[n_left] = here, lane, start, here
-                    n_left += U(steps[here].link >> shift != 0)
-                if is_first:  # aim to stop first when a third of the rows are done
-                    n_first_steps = max(1, n_first_steps + (1 if 3 * S(n_left) > 2 * len(rows) else -1))
-                n_active, n_steps, is_first = n_left, max(4, n_first_steps >> 2), False
-            if len(found):
-                for i in range(U(len(rows))):
-                    found[rows[i], U(tree)] = reached[i]
+                    place, start, here = places[i], starts[i], at[i]
+                    reached[place], places[n_left], starts[n_left], at[n_left] = here, place, start, here
+                    n_left += U(U(steps.steps[here].link) >> U(steps.slot_bits + 2) != 0)
+                if is_first:  # aim to stop first when half of the rows are done
+                    n_first_steps = max(1, n_first_steps + (1 if 2 * S(n_left) > len(at_hand) else -1))
+                n_active, n_steps, is_first = n_left, max(3, n_first_steps >> 3), False
+            if len(results.leaves):
+                for i in range(U(len(at_hand))):
+                    results.leaves[at_hand[i], U(tree)] = reached[i]
             else:
-                _add_leaves(steps, reached, rows, values, offset, sums, moments, scale)
+                _add_leaves(trees, steps.steps, reached, at_hand, results)
 
 
 @inline_kernel
-def _add_leaves(
-    steps: Array,
-    reached: Array,
-    rows: Array,
-    values: Floats,
-    offset: float,
-    sums: Floats,
-    moments: Floats,
-    scale: float,
-) -> None:
-    width = U(values.shape[1])
+def _descend(
+    steps: Steps, rows: _Rows, starts: Array, at: Array, group: Any, n_steps: int, has_sets: bool
+) -> bool:
+    """Take a group of lanes `n_steps` down, and say so, unless they stop early at a tie.
+
+    Lanes beyond the active ones hold an earlier row and node, which are harmless to walk.
+    """
+    mask, set_bit, set_shift = U(rows.slot_mask), U(2 << steps.slot_bits), U(steps.slot_bits + 1)
+    here, start, is_settled = registers(), registers(), True
+    for j in range(N_REGISTERS):
+        here[j], start[j] = at[group + U(j)], starts[group + U(j)]
+    for _ in range(n_steps):
+        for j in range(N_REGISTERS):
+            step: Any = steps.steps[here[j]]
+            link, key = U(step.link), step.key
+            x = rows.keys[np.uint32(start[j] + (link & mask))]
+            if (key == x) | (has_sets and x == UNLISTED):
+                is_settled = False
+                break
+            right = U(key < x)
+            if has_sets:  # LLVM must not see that this multiplies by 0 or 1, or it does so by branching
+                bit = (U(x) + U(key)) * ((link & set_bit) >> set_shift)
+                right |= (steps.goes_right[bit >> U(6)] >> (bit & U(63))) & U(1)
+            here[j] += (link >> (set_shift + U(1))) + right
+        if not is_settled:
+            break
+    for j in range(N_REGISTERS):
+        at[group + U(j)] = here[j]
+    return is_settled
+
+
+@inline_kernel
+def _add_leaves(trees: _Trees, steps: Array, reached: Array, rows: Array, results: _Results) -> None:
+    values, offset, sums, moments = trees.values, trees.offset, results.sums, results.moments
+    width, scale = U(values.shape[1]), results.scale
     if width == 1:
         for i in range(U(len(rows))):
-            sums[rows[i], 0] += values[_bits(steps[reached[i]].key), 0] - offset
+            sums[rows[i], 0] += values[U(steps[reached[i]].key) - U(1), 0] - offset
     else:
         scale = 1.0
         for i in range(U(len(rows))):
-            row, entry = rows[i], _bits(steps[reached[i]].key)
+            row, entry = rows[i], U(steps[reached[i]].key) - U(1)
             for k in range(width):
                 sums[row, k] += values[entry, k]
     for i in range(U(len(rows) if len(moments) else 0)):
-        entry, squares = _bits(steps[reached[i]].key), 0.0
+        entry, squares = U(steps[reached[i]].key) - U(1), 0.0
         for k in range(width):
             value = (values[entry, k] - offset) * scale
             squares += value * value
