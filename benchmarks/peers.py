@@ -84,6 +84,8 @@ def ydf(split: Split) -> Callable[[], np.ndarray]:
 def fastforest(split: Split) -> Callable[[], np.ndarray]:
     from fastforest import FastForest, FastForestClassifier
 
-    model = (FastForestClassifier if split.n_classes else FastForest)(n_trees=N_TREES, seed=0)
+    model = (FastForestClassifier if split.n_classes else FastForest)(
+        n_trees=N_TREES, seed=0, allow_new_missing=True
+    )
     model.fit(split.pandas[0], split.y)
     return lambda: (model.predict_proba if split.n_classes else model.predict)(split.pandas[1])

@@ -96,3 +96,27 @@ def loss(table: Table, predicted: np.ndarray) -> float:
     if table.n_classes == 2:
         return float(1 - roc_auc_score(table.y, predicted[:, 1]))
     return float(np.square(predicted - np.eye(table.n_classes)[table.y]).sum(axis=1).mean())
+
+
+def awkward() -> list[Table]:
+    """scikit-learn's small tables, and generated ones with noisy labels, rare classes or idle columns."""
+    from sklearn import datasets
+
+    def table(name: str, x: np.ndarray, y: np.ndarray) -> Table:
+        return Table(name, pl.DataFrame(x, orient="row"), y, 0 if y.dtype.kind == "f" else int(y.max()) + 1)
+
+    def classes(n_rows: int, n_features: int, **options: object) -> tuple[np.ndarray, np.ndarray]:
+        return datasets.make_classification(n_rows, n_features, n_informative=6, random_state=0, **options)
+
+    shipped = ("breast_cancer", "wine", "diabetes", "digits")
+    return [
+        *(table(name, *getattr(datasets, f"load_{name}")(return_X_y=True)) for name in shipped),
+        table("30% of labels at random", *classes(1_500, 20, flip_y=0.3)),
+        table("3% positive", *classes(4_000, 20, weights=[0.97])),
+        table("five uneven classes", *classes(1_200, 15, n_classes=5, weights=[0.6, 0.2, 0.1, 0.06])),
+        table("300 rows, 200 columns", *classes(300, 200)),
+        table("Friedman 1, noisy", *datasets.make_friedman1(600, 25, noise=3, random_state=0)),
+        table("Friedman 3", *datasets.make_friedman3(400, noise=0.1, random_state=0)),
+        generated(1_000, 20, n_categorical=10)._replace(name="many categories, binary"),
+        generated(3_000, 20, 0, n_categorical=10)._replace(name="many categories, regression"),
+    ]

@@ -1,6 +1,7 @@
 """From examples and parameters to a model: code the rows, tune, grow, and score out of bag."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -17,6 +18,7 @@ from rimba.runtime.forest import Forest, join, value_width
 from rimba.runtime.schema import spans_of
 from rimba.runtime.threads import in_threads
 from rimba.training.calibration import probe_of
+from rimba.training.core.coding import over_columns, transposed
 from rimba.training.core.grower import Grower
 from rimba.training.decision import choose_positive, parse_goal, tune_threshold
 from rimba.training.examples import Examples
@@ -70,7 +72,7 @@ def learn(
         raise RimbaError(
             f"{name} (--{name.replace('_', '-')}) is for classes, and this is a regression; drop it"
         )
-    distributions = summarise_columns(examples.matrix, examples.features)
+    distributions = _summarise_features(examples, parameters.n_threads)
     fit = partial(_fit, parameters=parameters, validation=validation, runner=runner, random=random)
     overhead = _overhead_bytes(examples, distributions)
     forest, gains, masks, tuned = fit(examples, overhead=overhead, progress=progress)
@@ -195,6 +197,16 @@ def _cross_validate(
 def _class_option(parameters: Parameters) -> str | None:
     defaults = {"positive": None, "threshold": None, "class_weight": None, "voting": "soft"}
     return next((name for name, default in defaults.items() if getattr(parameters, name) != default), None)
+
+
+def _summarise_features(examples: Examples, n_threads: int) -> tuple[Distribution, ...]:
+    spans = spans_of(examples.features)
+
+    def summarise(some: slice) -> tuple[Distribution, ...]:
+        columns = transposed(examples.matrix[:, spans[some][0].start : spans[some][-1].stop])
+        return summarise_columns(columns.T, examples.features[some])
+
+    return tuple(itertools.chain(*over_columns(summarise, examples.matrix, len(spans), n_threads)))
 
 
 def _summarise_targets(examples: Examples) -> Distribution:

@@ -32,12 +32,12 @@ class Ranking(NamedTuple):
     misses: Floats
 
     def auc(self) -> float:
-        area = np.dot(np.diff(self.misses, prepend=0), self.hits - np.diff(self.hits, prepend=0) / 2)
+        area = (np.diff(self.misses, prepend=0) * (self.hits - np.diff(self.hits, prepend=0) / 2)).sum()
         return _ratio(area, self.hits[-1] * self.misses[-1])
 
     def average_precision(self) -> float:
         precision = self.hits / (self.hits + self.misses)
-        return _ratio(np.dot(np.diff(self.hits, prepend=0), precision), self.hits[-1])
+        return _ratio((np.diff(self.hits, prepend=0) * precision).sum(), self.hits[-1])
 
     def lift(self) -> float:
         seen = np.append(0, self.hits + self.misses)

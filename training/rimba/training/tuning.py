@@ -13,6 +13,7 @@ import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.training.core.grower import Grower, Tree
+from rimba.training.core.lanes import N_LANES
 from rimba.training.parameters import AUTO, Parameters
 from rimba.training.pilot import Pilot
 from rimba.training.recipe import Recipe, Task, draw_seeds, with_rules
@@ -68,13 +69,13 @@ def plan_forest(
     is_cut_short = n_rows >= _MIN_ROWS and search.is_cut_short(kinds)
     # Where no smoothing helps, the rows hold little noise, and a tree gains from seeing more of them.
     is_clean = n_rows >= _MIN_ROWS and kinds[0].rules.min_samples_leaf == 1 and not strengths[best]
-    may_subsample = (parameters.bootstrap, parameters.max_samples) == (AUTO, None) and not is_cut_short
-    if is_clean and may_subsample and kinds[0].n_trees >= _MIN_SUBSAMPLED_TREES:
-        final = [kind._replace(share=_SUBSAMPLE, replace=False) for kind in final]
+    may_subsample = (parameters.bootstrap, parameters.max_samples) == (AUTO, None)
     if is_cut_short:
         final = [with_rules(kind, best_first=True) for kind in final]
+    elif is_clean and may_subsample and kinds[0].n_trees >= _MIN_SUBSAMPLED_TREES:
+        final = [kind._replace(share=_SUBSAMPLE, replace=False) for kind in final]
     # With more than two classes, shrinkage changes what a split costs, and so where a tree must stop.
-    is_reusable = final[0].replace == recipe.replace and not is_cut_short and (n_classes <= 2 or not best)
+    is_reusable = final[0].replace == kinds[0].replace and not is_cut_short and (n_classes <= 2 or not best)
 
     plan, counts = Plan([], {}, {}), [0, 0]
     for place in range(kinds[0].n_trees):
@@ -106,15 +107,9 @@ class _Search:
         return [with_rules(kind, max_features=self._feature_counts(kind)[0]) for kind in kinds]
 
     def improve(self, kinds: list[Recipe]) -> list[Recipe]:
-        leaf = self._choose_leaf(kinds[:1], _FIRST_LEAF)[0].rules.min_samples_leaf
-        kinds = self._blend(
-            [self._choose_features(with_rules(kind, min_samples_leaf=leaf)) for kind in kinds]
-        )
-        kinds = self._choose_leaf(
-            kinds[:1] if self._pilot.n_trees < 16 else kinds,
-            _LEAVES.index(leaf) if leaf in _LEAVES else 0,
-            kinds,
-        )
+        step = self._choose_leaf(kinds[:1], _FIRST_LEAF)
+        kinds = self._blend([self._choose_features(kind) for kind in self._sized(kinds, step)])
+        kinds = self._sized(kinds, self._choose_leaf(kinds[:1] if self._pilot.n_trees < 16 else kinds, step))
         # In a file of fixed size, fewer trees can each be larger.
         while self._parameters.max_size and kinds[0].n_trees > 1 and self.is_cut_short(kinds):
             fewer = [kind._replace(n_trees=kind.n_trees // 2) for kind in kinds]
@@ -138,40 +133,40 @@ class _Search:
         if self._parameters.max_features != AUTO:
             return [kind.rules.max_features]
         p, root = self._n_columns, math.sqrt(self._n_columns)
-        counts = [min(4 * root, p), p / 3] if kind.rules.random_cuts else [root, p / 3, 2 * p / 3]
+        many = min(4 * root, p) if kind.rules.random_cuts else 2 * p / 3
+        many = many // N_LANES * N_LANES or many  # a pass over the rows costs the same with idle lanes
+        counts = [many, p / 3] if kind.rules.random_cuts else [root, p / 3, many]
         return list(dict.fromkeys(max(int(count), 1) for count in counts))
 
     def _choose_features(self, kind: Recipe) -> Recipe:
         best, bar = kind, self._loss([kind]) * (1 - max(self._noise, _TIE))
         for tried, count in enumerate(self._feature_counts(kind)[1:]):
-            if tried and best == kind and count > 2 * kind.rules.max_features + 2:
+            if tried and best == kind and count >= 2 * kind.rules.max_features + 2:
                 break  # a step in that direction has already failed
             if (loss := self._loss([other := with_rules(kind, max_features=count)])) < bar:
                 best, bar = other, loss * (1 - _TIE)
         return best
 
-    def _choose_leaf(
-        self, judges: list[Recipe], start: int, kinds: list[Recipe] | None = None
-    ) -> list[Recipe]:
+    def _choose_leaf(self, kinds: list[Recipe], start: int) -> int:
         """Walk the leaf sizes from `start`: up while the loss holds, or down while it clearly falls."""
-        kinds = kinds or judges
         if self._parameters.min_samples_leaf != AUTO:
-            return kinds
-
-        def sized(recipes: list[Recipe], step: int) -> list[Recipe]:
-            return [with_rules(recipe, min_samples_leaf=_LEAVES[step]) for recipe in recipes]
-
-        step, least = start, self._loss(sized(judges, start))
-        wants_smoothing = np.argmin(self.losses(sized(judges, start))) > 0
+            return start
+        step, least = start, self._loss(self._sized(kinds, start))
+        wants_smoothing = np.argmin(self.losses(self._sized(kinds, start))) > 0
         for direction in (1, -1) if wants_smoothing else (-1, 1):
             while 0 <= step + direction < len(_LEAVES):
-                loss = self._loss(sized(judges, step + direction))
+                loss = self._loss(self._sized(kinds, step + direction))
                 if loss > least * (1 + direction * _TIE):
                     break
                 step, least = step + direction, min(least, loss)
             if step != start:
                 break
-        return sized(kinds, step)
+        return step
+
+    def _sized(self, kinds: list[Recipe], step: int) -> list[Recipe]:
+        if self._parameters.min_samples_leaf != AUTO:
+            return kinds
+        return [with_rules(kind, min_samples_leaf=_LEAVES[step]) for kind in kinds]
 
     def _blend(self, kinds: list[Recipe]) -> list[Recipe]:
         """Equal shares, unless one kind is clearly worse. The better comes first."""

@@ -6,7 +6,8 @@ rows beyond it. A LOOSE column has values between its knots. Their codes are int
 and only an odd code can stand for several values; the search then looks at the values themselves.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import U, frozen, inline_kernel, kernel
 from rimba.runtime.threads import blocks, in_threads
 from rimba.training.core.lanes import N_NEAR, prefetch
+
+Result = TypeVar("Result")
 
 LOOSE, HAS_MISSING, CATEGORICAL, DENSE = 1, 2, 4, 8
 """A column's traits, as bits. `code & traits & LOOSE` tells whether a code may hide several values."""
@@ -23,7 +26,7 @@ MAX_DENSE = 32
 """A DENSE column has up to this many values. They get consecutive codes, and a bin each in any histogram."""
 _MAX_KNOTS = 1_024
 _QUANTILES = np.sin(np.linspace(0, np.pi / 2, 256)) ** 2
-_COLUMNS_AT_ONCE = 16
+_COLUMNS_AT_ONCE, _ROWS_AT_ONCE = 16, 2_048
 _BYTES_AT_ONCE = 32 << 20
 _MAX_DOUBLED_VALUES = 1 << 27
 _DENSE_NODE = 48
@@ -66,19 +69,14 @@ def code_dataset(
     traits = np.empty(matrix.shape[1], np.uint8)
 
     def code(span: slice) -> None:
-        columns = np.empty((span.stop - span.start, len(matrix)), matrix.dtype)
+        columns = transposed(matrix[:, span])
         coded = by_column[span] if len(by_column) else np.empty(columns.shape, np.uint16)
-        runs = blocks(len(matrix), 2_048)  # transposed in runs that fit the cache
-        for rows in runs:
-            columns[:, rows] = matrix[rows, span].T
         for i, column in enumerate(range(span.start, span.stop)):
             traits[column] = _code_column(columns[i], coded[i], bool(categorical[column]))
-        for rows in runs:
+        for rows in blocks(len(matrix), _ROWS_AT_ONCE):
             codes[rows, span] = coded[:, rows].T
 
-    width = min(_COLUMNS_AT_ONCE, _BYTES_AT_ONCE // matrix[:, 0].nbytes, matrix.shape[1] // n_threads)
-    for _ in in_threads(code, blocks(matrix.shape[1], max(width, 1)), n_threads if matrix.size > 1e5 else 1):
-        pass
+    over_columns(code, matrix, matrix.shape[1], n_threads)
     flat, is_single = matrix.reshape(-1), matrix.dtype == np.float32
     return Dataset(
         both,
@@ -90,6 +88,22 @@ def code_dataset(
         n_classes,
         1.0 if n_classes else unit_of(targets),
     ).sealed()
+
+
+def over_columns(
+    work: Callable[[slice], Result], matrix: Array, n_columns: int, n_threads: int
+) -> list[Result]:
+    """Call `work` on threads, each time for as many columns as are worth transposing together."""
+    width = min(_COLUMNS_AT_ONCE, _BYTES_AT_ONCE // matrix[:, 0].nbytes, n_columns // n_threads)
+    return list(in_threads(work, blocks(n_columns, max(width, 1)), n_threads if matrix.size > 1e5 else 1))
+
+
+def transposed(matrix: Array) -> Array:
+    """A copy, made in runs of rows that fit the cache."""
+    columns = np.empty(matrix.shape[::-1], matrix.dtype)
+    for rows in blocks(len(matrix), _ROWS_AT_ONCE):
+        columns[:, rows] = matrix[rows].T
+    return columns
 
 
 def unit_of(targets: Floats) -> float:
