@@ -36,6 +36,8 @@ function showModels(current) {
       html("a", { href: link(name), "aria-current": current }, html("i", { class: tone }), named(name), html("small", {}, state)),
     ),
   );
+  if (drawn.get("title") !== current?.name) byId("models").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  drawn.set("title", current?.name);
 }
 
 function showVersions({ name, versions, live_version: live }, chosen) {
@@ -104,7 +106,7 @@ function showStatus(tone, state, detail) {
   byId("status").replaceChildren(html("i", { class: tone }), state, html("span", {}, detail));
 }
 
-async function poll() {
+async function poll(first) {
   const started = performance.now();
   try {
     if (!document.hidden) {
@@ -116,8 +118,9 @@ async function poll() {
   } catch (error) {
     showStatus("bad", "No answer", ` · ${error.message}`);
   }
-  // A slow scrape is asked for less often, so that watching costs the service little.
-  setTimeout(poll, Math.min(Math.max(POLL_MS, 10 * (performance.now() - started)), 5 * POLL_MS));
+  // A rate needs a second scrape. After that a slow one is asked for less often, to cost the service little.
+  const pause = Math.min(Math.max(POLL_MS, 10 * (performance.now() - started)), 5 * POLL_MS);
+  setTimeout(poll, first ? POLL_MS / 2 : pause);
 }
 
 byId("copy").onclick = () => {
@@ -126,4 +129,4 @@ byId("copy").onclick = () => {
 };
 addEventListener("hashchange", show);
 addEventListener("resize", () => shown.card && show());
-poll();
+poll(true);

@@ -12,8 +12,7 @@ export function svg(tag, attributes, ...children) {
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element[name] = value;
-    else if (value !== false && value != null) element.setAttribute(name, value);
+    if (value !== false && value != null) element.setAttribute(name, value);
   }
   element.append(...children.flat().filter((child) => child !== false && child != null));
   return element;

@@ -11,3 +11,6 @@ export const compact = (value) => value.toLocaleString("en", { notation: "compac
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const duration = (seconds) => (seconds < 1 ? `${number(1000 * seconds, 2)} ms` : `${number(seconds, 2)} s`);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** A list that wraps only between its items. */
+export const phrases = (items) => items.filter(Boolean).map((item) => item.replaceAll(" ", "\u00a0")).join("\u00a0· ");

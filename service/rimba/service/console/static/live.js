@@ -17,7 +17,7 @@ export function showLive(points, now, measurable) {
   panel("rate", rate, points, [["requests", "all", "good"], ["errors", "errors", "bad"]], compact, 1);
 
   const timed = points.findLast((each) => each.p50 !== undefined);
-  const latency = timed ? [duration(timed.p50), `median · ${duration(timed.p99)} at p99`] : ["–", "no requests yet"];
+  const latency = timed ? [duration(timed.p50), `median · ${duration(timed.p99)} at p99`] : ["–", "waiting for a request"];
   const percentiles = [["p50", "p50", "good"], ["p95", "p95", "cool"], ["p99", "p99", "warn"]];
   panel("latency", latency, points, percentiles, duration, 0.0004);
 

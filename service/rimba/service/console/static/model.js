@@ -1,17 +1,22 @@
 // What a card says: the summary, the scores and the table of features.
 
 import { bar, byId, html, named } from "./elements.js";
-import { compact, counted, number, percent } from "./format.js";
+import { compact, counted, number, percent, phrases } from "./format.js";
 import { driftTone } from "./live.js";
 
-const MAX_SCORES = 5;
+const MAX_SCORES = 4;
 const MAX_FEATURES = 40;
 const IN_TARGET_UNITS = new Set(["rmse", "mae"]);
-const SCORE_NAMES = { auc: "AUC", rmse: "RMSE", mae: "MAE", r2: "R²", f1: "F1" };
+const SCORE_NAMES = { auc: "AUC", rmse: "RMSE", mae: "MAE", r2: "R²", brier: "Brier score" };
 
+/** The features with their shares of the importance: by permutation where the card has it, as in the review. */
 export function byImportance(card) {
-  const importances = new Map(Object.entries(card.importances ?? {}));
-  const features = card.features.map((feature) => ({ ...feature, importance: importances.get(feature.name) }));
+  const gains = (importances) => Object.entries(importances ?? {}).map(([name, gain]) => [name, Math.max(gain, 0)]);
+  const permuted = gains(card.permutation_importances);
+  const importances = permuted.some(([, gain]) => gain) ? permuted : gains(card.importances);
+  const sum = importances.reduce((sum, [, gain]) => sum + gain, 0) || 1;
+  const shares = new Map(importances.map(([name, gain]) => [name, gain / sum]));
+  const features = card.features.map((feature) => ({ ...feature, importance: shares.get(feature.name) }));
   return features.sort((a, b) => (b.importance ?? 0) - (a.importance ?? 0));
 }
 
@@ -33,7 +38,7 @@ export function showCard(card) {
       { class: "score" },
       html("h2", {}, SCORE_NAMES[key] ?? key.replaceAll("_", " ")),
       html("strong", {}, shown(value)),
-      html("small", {}, card.evaluation?.method, typeof baseline === "number" && ` · baseline ${shown(baseline)}`),
+      html("small", {}, phrases([card.evaluation?.method, typeof baseline === "number" && `baseline ${shown(baseline)}`])),
     );
   });
   byId("scores").replaceChildren(...tiles);
@@ -53,7 +58,7 @@ export function showFeatures(card, now) {
     return html(
       "tr",
       {},
-      html("th", { scope: "row" }, named(name), html("small", {}, [type, ...notes].join(" · "))),
+      html("th", { scope: "row" }, named(name), html("small", {}, phrases([type, ...notes]))),
       html("td", {}, html("div", { class: "measure" }, weight)),
       html("td", {}, drift === undefined ? "–" : html("span", { class: `pill ${driftTone(drift)}` }, drift.toFixed(2))),
     );
