@@ -4,6 +4,7 @@ A subcommand imports its package when it runs, so `rimba serve` never loads the 
 """
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -35,8 +36,20 @@ app.command("import")(import_)
 app.command()(export)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"rimba {version('rimba')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _rimba() -> None:
+def _rimba(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
     """From a table to a monitored prediction service."""
 
 

@@ -10,7 +10,7 @@ from rimba.runtime import traversal
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Decision, Evaluation, Residuals
 from rimba.runtime.forest import Forest, Scores, to_scores
-from rimba.training.calibration import Probe, calibrate
+from rimba.training.calibration import Halfway, Probe, calibrate
 from rimba.training.curves import curves_of
 from rimba.training.examples import Examples
 from rimba.training.metrics import measure, measure_quickly, trivial_scores
@@ -34,6 +34,8 @@ class HeldOut:
     """Each row's fold, for a cross-validation."""
     probe: Probe | None = None
     """For a regression."""
+    halfway: Halfway | None = None
+    """For a regression, out of bag."""
 
     @property
     def rows(self) -> Array:
@@ -75,7 +77,7 @@ class HeldOut:
             return None
         errors = np.full(len(self.targets), np.nan)
         errors[self.rows] = (self.targets - self.means[:, 0])[self.rows]
-        return calibrate(errors, self.means[:, 0], self.spreads, self.probe)
+        return calibrate(errors, self.means[:, 0], self.spreads, self.probe, self.halfway)
 
 
 class TreeSums:
@@ -119,8 +121,12 @@ def out_of_bag(forest: Forest, examples: Examples, masks: Array, n_threads: int)
     sums = TreeSums(forest, examples.matrix, n_threads)
     counts = sorted({max(1, round(share * forest.n_trees)) for share in _CURVE_STEPS})
     curve: dict[str, list[float]] = {}
+    halfway = None
     for start, stop in itertools.pairwise([0, *counts]):
         sums.add(range(start, stop), masks)
+        if stop == round(forest.n_trees / 2) and (spreads := sums.spreads()) is not None:
+            share = int(np.bitwise_count(masks[0]).sum()) / len(spreads)
+            halfway = Halfway(sums.means()[:, 0], spreads, share)
         held = HeldOut(
             "out-of-bag", sums.means(), None, examples.targets, examples.weights, examples.n_classes
         )
@@ -128,5 +134,5 @@ def out_of_bag(forest: Forest, examples: Examples, masks: Array, n_threads: int)
             for name, value in {"n_trees": stop, **measure_quickly(*held.part(Decision(), rows))}.items():
                 curve.setdefault(name, []).append(value)
     return dataclasses.replace(
-        held, spreads=sums.spreads(), curve={name: np.array(v) for name, v in curve.items()}
+        held, spreads=sums.spreads(), halfway=halfway, curve={name: np.array(v) for name, v in curve.items()}
     )

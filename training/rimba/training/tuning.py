@@ -109,10 +109,13 @@ class _Search:
     def improve(self, kinds: list[Recipe]) -> list[Recipe]:
         step = self._choose_leaf(kinds[:1], _FIRST_LEAF)
         kinds = self._blend([self._choose_features(kind) for kind in self._sized(kinds, step)])
-        kinds = self._sized(kinds, self._choose_leaf(kinds[:1] if self._pilot.n_trees < 16 else kinds, step))
+        step = self._choose_leaf(kinds[:1] if self._pilot.n_trees < 16 else kinds, step)
+        kinds = self._sized(kinds, step)
         # In a file of fixed size, fewer trees can each be larger.
         while self._parameters.max_size and kinds[0].n_trees > 1 and self.is_cut_short(kinds):
-            fewer = [kind._replace(n_trees=kind.n_trees // 2) for kind in kinds]
+            fewer = [kind._replace(n_trees=kind.n_trees // 2) for kind in dict.fromkeys(kinds)]
+            step = self._choose_leaf(fewer[:1], step)
+            fewer = self._blend(self._sized(fewer, step))
             if self._loss(fewer) >= self._loss(kinds):
                 break
             kinds = fewer
