@@ -106,7 +106,9 @@ class Wording:
     def _categories(self, column: Column, condition: Condition, *, is_unseen: bool) -> str | None:
         """None if no category passes, and empty if all do."""
         known = range(1, len(column.feature.categories) + 1)
-        passing = frozenset(known if condition.among is None else condition.among) - condition.outside
+        # A split of missing values from all others is a threshold, for categories too.
+        codes = known if condition.among is None else condition.among
+        passing = {code for code in codes if condition.low < code <= condition.high} - condition.outside
         if not passing and not is_unseen:
             return None
         failing = frozenset(known) - passing
