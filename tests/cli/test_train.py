@@ -1,20 +1,18 @@
 import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from typer.testing import CliRunner
 
-from rimba.cli.main import app
 from rimba.runtime import RimbaError, load
 from rimba.training.columns import infer_task, judge
+from tests.cli.commands import command
 
 QUICK = ["--trees", "20", "--max-features", "sqrt", "--min-samples-leaf", "3"]
-
-
-def command(*arguments):
-    """In this process, which is quicker than the `rimba` fixture; a user's mistake is raised."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture
@@ -86,6 +84,51 @@ def test_train_says_what_it_inferred_and_ends_with_the_next_step(rimba, customer
 def test_a_mistake_exits_2_with_one_message(rimba, customers):
     done = rimba("train", "customers.csv", "--target", "churned", expect=2)
     assert "'churn'" in done.stderr.splitlines()[-1] and not done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--single-tree", "--trees is for a forest"),
+        ("--validation customers.csv", "add --single-tree"),
+        ("--group-by name --order-by calls", "give one of"),
+        ("--models customers.csv", "not a folder that models can be written in"),
+        ("--class-weight Yes", "CLASS=WEIGHT"),
+        ("--positive maybe", "the classes are 'No', 'Yes'"),
+        ("--cv 1", "from 2 folds"),
+        ("--max-size 1KB", "no room for trees"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_fit(customers, tmp_path, options, message):
+    with pytest.raises(RimbaError, match=message):
+        train(*options.split(), "--trees", "100000")
+    assert not (tmp_path / "models").exists()
+
+
+def test_ctrl_c_stops_a_fit_quickly_and_publishes_nothing(tmp_path):
+    pl.DataFrame(np.random.default_rng(0).normal(size=(100_000, 8))).write_parquet(tmp_path / "t.parquet")
+    options = "train t.parquet --target column_0 --trees 5000 --max-features 4 --min-samples-leaf 20"
+    program = Path(sys.executable).with_name("rimba")
+    with subprocess.Popen(
+        [program, *options.split()], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+    ) as job:
+        try:
+            assert any(line.startswith("Growing trees") for line in job.stderr)
+            job.send_signal(signal.SIGINT)
+            assert job.wait(10) == 130 and "Traceback" not in job.stderr.read()
+        finally:
+            job.kill()
+    assert not (tmp_path / "models").exists()
+
+
+def test_a_goal_sets_the_threshold_and_a_size_bounds_the_file(customers):
+    done = command(
+        "train", "customers.csv", "--target", "churn", "--threshold", "recall=0.8", "--max-size", "16KB"
+    )
+    model = load("models/customers")
+    assert model.n_bytes <= 16_000 and 0.8 <= model.card.scores["recall"] < 0.85
+    assert "It predicts Yes from a probability of" in done.stdout
+    assert max(map(len, done.stdout.splitlines())) <= 110
 
 
 def test_the_same_data_gives_the_same_file(customers):

@@ -5,9 +5,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from rimba.runtime.card import Card
-from rimba.training.understanding.phrases import metric_name
-from rimba.training.understanding.phrases import number as number
-from rimba.training.understanding.review import review_of
+from rimba.training.understanding.phrases import counted, listed, metric_name, number
+from rimba.training.understanding.review import ranked_features, review_of
 
 _SHOWN = ("accuracy", "auc", "log_loss", "rmse", "mae", "r2", "precision", "recall", "average_precision")
 _TOP_FEATURES, _LISTED = 5, 6
@@ -31,13 +30,18 @@ def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
 
 
 def headline(card: Card) -> str:
-    forest = f"A forest of {card.trees:,} {'tree' if card.trees == 1 else 'trees'} ({card.nodes:,} nodes)"
-    kind = {"forest": forest, "tree": f"A tree of {card.nodes:,} nodes", "foreign": "An imported graph"}[
-        card.kind
-    ]
-    what = f"as one of {_some(card.classes)}" if card.classes else "as a number"
-    trained = f", trained on {card.rows:,} rows" if card.rows else ""
-    text = f"{kind} that predicts {plain(card.target)} {what}{trained}."
+    nodes = counted(card.nodes, "node")
+    kinds = {"forest": f"A forest of {counted(card.trees, 'tree')} ({nodes})", "tree": f"A tree of {nodes}"}
+    labels = [plain(label)[:40] for label in card.classes or ()]
+    what = (
+        f"one of {len(labels):,} classes"
+        if len(labels) > _LISTED
+        else listed(labels or ["a number"], _LISTED, "or")
+    )
+    trained = f", trained on {counted(card.rows, 'row')}" if card.rows else ""
+    text = (
+        f"{kinds.get(card.kind, 'An imported graph')} that predicts {plain(card.target)} as {what}{trained}."
+    )
     if card.classes and card.decision.positive is not None and card.decision.threshold is not None:
         goal = f", tuned for {card.decision.goal}" if card.decision.goal else ""
         positive = plain(card.classes[card.decision.positive])
@@ -62,8 +66,7 @@ def scores(card: Card, folds: Sequence[Mapping[str, float]] = ()) -> str:
 
 
 def top_features(card: Card) -> str:
-    ranking = card.permutation_importances or card.importances
-    names = sorted(ranking, key=lambda name: -ranking[name])[:_TOP_FEATURES]
+    names = ranked_features(card)[:_TOP_FEATURES]
     header = ["Top features", *_importance_header(card)]
     return table([header, *([plain(name), *_importances(card, name)] for name in names)], numeric=(1, 2))
 
@@ -86,7 +89,12 @@ def review(card: Card) -> str:
 
 def _wrapped(text: str, start: str) -> str:
     return textwrap.fill(
-        plain(text), 100, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False
+        plain(text),
+        100,
+        break_long_words=False,
+        initial_indent=start,
+        subsequent_indent=" " * len(start),
+        break_on_hyphens=False,
     )
 
 
@@ -100,10 +108,10 @@ def parameters(card: Card) -> str:
 
 def tuned(card: Card) -> str:
     choices = (
-        f"{name} {f'{value:.4g}' if isinstance(value, float) else value}"
+        f"{name}={f'{value:.4g}' if isinstance(value, float) else value}"
         for name, value in card.tuned.items()
     )
-    return f"Tuned: {', '.join(choices)}." if card.tuned else ""
+    return _wrapped(f"{', '.join(choices)}.", "Tuned: ") if card.tuned else ""
 
 
 def _importance_header(card: Card) -> list[str]:
@@ -112,7 +120,7 @@ def _importance_header(card: Card) -> list[str]:
 
 def _importances(card: Card, name: str) -> list[str]:
     return [
-        f"{each[name]:.3f}" if name in each else ""
+        f"{each[name]:z.3f}" if name in each else ""
         for each in (card.importances, card.permutation_importances)
     ]
 

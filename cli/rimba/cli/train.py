@@ -13,7 +13,8 @@ from rimba.runtime.errors import RimbaError, quoted
 if TYPE_CHECKING:
     from rimba.training.job import Job, Outcome
 
-_COLUMNS, _TREES, _CLASSES, _CHECKS = "Columns", "Trees", "Classes", "Scoring and publishing"
+_COLUMNS, _TREES, _SAMPLING = "Columns", "Trees", "Sampling"
+_CLASSES, _CHECKS = "Classes", "Scoring and publishing"
 _PENGUIN = (
     '{"instances": [{"island": "Dream", "bill_length_mm": 39.5, "bill_depth_mm": 17.8, '
     '"flipper_length_mm": 188, "body_mass_g": 3300, "sex": null, "year": 2008}]}'
@@ -76,14 +77,9 @@ def train(
         str | None, _option(_TREES, "Prune a single tree by its errors on this table.", metavar="DATA")
     ] = None,
     bootstrap: Annotated[
-        bool | None,
-        _option(
-            _TREES,
-            "Draw each tree's rows with replacement. Tuned if not given.",
-            "--bootstrap/--no-bootstrap",
-        ),
+        bool | None, _option(_SAMPLING, "Draw a tree's rows with replacement.", "--bootstrap/--no-bootstrap")
     ] = None,
-    max_samples: Annotated[str | None, _option(_TREES, "Rows drawn for a tree: a count or a share.")] = None,
+    max_samples: Annotated[str | None, _option(_SAMPLING, "Rows for a tree: a count or a share.")] = None,
     max_size: Annotated[str | None, _option(_TREES, "The largest model file, such as 20MB.")] = None,
     positive: Annotated[
         str | None, _option(_CLASSES, "The class of interest; by default the rarer of two.")
@@ -176,6 +172,7 @@ def train(
     version = _run(job, scheduler).version
     if version is None:
         raise typer.Exit(1)
+    print(f"Charts: {shlex.join(['rimba', 'report', str(version.folder)])}")
     serve = ["serve"] if models == Path("models") else ["serve", str(models)]
     print(f"Next: {shlex.join(['rimba', *(['promote', str(version.folder)] if hold else serve)])}")
 
@@ -223,8 +220,8 @@ def _run(job: "Job", scheduler: str | None = None) -> "Outcome":
         summary.review(card),
     ]
     if version:
-        held = ", held" if job.hold else ""
-        sections.append(f"Published {version.file} ({summary.size(version.file.stat().st_size)}{held}).")
+        size = summary.size(version.file.stat().st_size) + ", held" * job.hold
+        sections.append(f"Published {version.file} ({size}).")
     print("\n\n".join(filter(None, sections)), flush=True)
     for shortfall in outcome.shortfalls:
         print(f"Nothing was published: {shortfall}.", file=sys.stderr)

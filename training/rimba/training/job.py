@@ -1,6 +1,7 @@
 """The offline job behind `rimba train`: a file goes in, and a checked version comes out."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,6 +27,12 @@ from rimba.training.succession import check_succession, feature_order, live_card
 _PERMUTED_VALUES = 60_000
 """Rows × features scored for the card's permutation importance, which keeps it a small part of the job."""
 _MIN_PERMUTED_ROWS = 400
+_FOREST_FLAGS = {
+    "n_estimators": "--trees",
+    "bootstrap": "--bootstrap",
+    "max_samples": "--max-samples",
+    "voting": "--voting",
+}
 _SUFFIXES = re.compile(r"(\.\w{1,8})?(\.gz)?$", re.IGNORECASE)
 
 
@@ -58,14 +65,10 @@ def run_job(
 ) -> Outcome:
     """All that can be refused is refused before the fit."""
     source, parameters = job.source, job.parameters
-    if source.group_by and source.order_by:
-        raise RimbaError("folds are either grouped or ordered; give one of --group-by and --order-by")
-    if job.validation and not parameters.single_tree:
-        raise RimbaError(
-            "--validation prunes a single tree; add --single-tree, or use `rimba evaluate` afterwards"
-        )
+    _check_options(job)
     name = check_name(job.name if job.name is not None else _name_of(source.data))
     folder = job.models / name
+    _check_writable(folder)
     progress("Reading", 0, 1)
     live = live_card(folder)
     intake = take_in(source, None if job.change_schema else live, say)
@@ -77,10 +80,13 @@ def run_job(
     validation = take_in_more(job.validation, source.options, examples, say) if job.validation else None
     folds = _folds(job, intake)
     if intake.repeating_ids and not source.group_by:
+        column, score = (
+            quoted(intake.repeating_ids[0]),
+            "out-of-bag score" if parameters.has_out_of_bag and not folds else "score",
+        )
         say(
-            f"{quoted(intake.repeating_ids[0])} repeats, so the out-of-bag score may flatter: "
-            "the rows of one id can be on both sides. "
-            "For a fair score, give --cv 5 and name that column in --group-by."
+            f"{column} repeats, so the {score} may flatter: the rows of one id can be on both sides. "
+            f"For a fair score, give --cv 5 --group-by {column}."
         )
 
     every_fold = folds or (None if parameters.has_out_of_bag else default_folds(examples))
@@ -100,6 +106,24 @@ def run_job(
         return Outcome(card, learned, None, shortfalls, fold_scores)
     progress("Exporting and checking", 0, 1)
     return Outcome(card, learned, add_version(folder, export(learned, card), held=job.hold), [], fold_scores)
+
+
+def _check_options(job: Job) -> None:
+    if job.source.group_by and job.source.order_by:
+        raise RimbaError("folds are either grouped or ordered; give one of --group-by and --order-by")
+    if job.validation and not job.parameters.single_tree:
+        raise RimbaError(
+            "--validation prunes a single tree; add --single-tree, or use `rimba evaluate` afterwards"
+        )
+    for name, flag in _FOREST_FLAGS.items():
+        if job.parameters.single_tree and getattr(job.parameters, name) != getattr(Parameters, name):
+            raise RimbaError(f"{flag} is for a forest; drop it, or drop --single-tree")
+
+
+def _check_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise RimbaError(f"{nearest} is not a folder that models can be written in; give another --models")
 
 
 def _name_of(data: str) -> str:

@@ -14,7 +14,9 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
+    if not value or 0.01 <= abs(value) < 1:
+        return f"{value:z.4f}"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:#.4g}".rstrip(".")
 
 
 def percent(share: float) -> str:
@@ -35,9 +37,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(items: Sequence[str], limit: int = 5) -> str:
+def listed(items: Sequence[str], limit: int = 5, last: str = "and") -> str:
     shown = [*items[:limit], f"{len(items) - limit:,} more"] if len(items) > limit else list(items)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def one_line(text: object, limit: int | None = None) -> str:
