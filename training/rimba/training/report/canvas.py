@@ -23,6 +23,8 @@ GREEN, PALE, GREY, INK = "#147a55", "#a9d3bf", "#93a39a", "#15231d"
 GREENS = LinearSegmentedColormap.from_list("greens", ["#f6faf3", "#b5dcc3", "#3f9f78", "#0d4a36"])
 PALETTE = (GREEN, "#e08a1e", "#3468c0", "#c9483b", "#8559b5", "#1fa3b3", "#d56aa5", "#8a6d3b", "#8f9f1f")
 LABEL_LENGTH = 28
+SECONDS_A_DAY = 86_400
+"""matplotlib counts dates in days since 1970."""
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "rimba",
@@ -85,10 +87,11 @@ def as_percent(axis: Any) -> None:
     axis.set_major_formatter(lambda share, _: f"{100 * share:.6g}%")
 
 
-def as_numbers(axis: Any, *, whole: bool = False, n_ticks: int = 5) -> None:
-    axis.set_major_locator(ticker.MaxNLocator(n_ticks, steps=[1, 2, 5, 10], integer=whole))
+def as_numbers(axis: Any, *, whole: bool = False, n_ticks: int = 6) -> None:
+    """Thousands are marked on an axis that reaches 10,000, and so not in years."""
+    axis.set_major_locator(ticker.MaxNLocator(n_ticks, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=3))
     axis.set_major_formatter(
-        lambda value, _: f"{value:,.12g}" if abs(value) >= 1e4 else f"{value + 0.0:.10g}"
+        lambda value, _: format(value, "z,.12g" if np.abs(axis.get_view_interval()).max() >= 1e4 else "z.10g")
     )
 
 
@@ -100,4 +103,4 @@ def placed(axis: Any, column: Column, values: Floats) -> Floats:
     locator: Any = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
     axis.set_major_locator(locator)
     axis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    return values / 86_400
+    return values / SECONDS_A_DAY

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import to_rgb
+from scipy import ndimage
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Card
@@ -15,6 +17,7 @@ from rimba.training.report.canvas import (
     GREENS,
     INK,
     PALETTE,
+    SECONDS_A_DAY,
     as_numbers,
     as_percent,
     colour_of,
@@ -27,7 +30,7 @@ from rimba.training.report.effects import Axis
 
 _MAX_LINES = 4
 _NAMED_SHARE = 0.004
-"""Of the map: a class with less is left unnamed."""
+"""Of the map: a region with less is left unnamed."""
 
 
 class Dots(NamedTuple):
@@ -72,7 +75,7 @@ def curve(
         axes.set_xticks(x, axis.labels, size=7)
         axes.set_ylim(limits)
     elif dots and not card.classes:
-        along = _along(axes.xaxis, axis, order, dots.matrix[:, axis.place])
+        along = _along(axis, order, dots)
         axes.scatter(along, dots.targets, s=9, color=INK, alpha=0.25, linewidths=0, rasterized=True)
         axes.set_xlim(x[0], x[-1])
     else:
@@ -97,15 +100,14 @@ def regions(card: Card, pair: list[Axis], means: Floats, dots: Dots | None) -> M
         for i, axis in enumerate(pair)
     ]
     means, lead = (each[np.ix_(*orders)] for each in (means, lead))
-    sides = list(zip((axes.xaxis, axes.yaxis), pair, orders, strict=True))
-    x, y = (_along(side, axis, order, axis.values[order], is_grid=True) for side, axis, order in sides)
+    x, y = map(_scale, (axes.xaxis, axes.yaxis), pair, orders)
     if card.n_classes > 2:
         _paint_classes(axes, card, x, y, means)
     else:
         _paint_values(axes, card, x, y, lead)
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
     if dots:
-        across, up = (_along(side, axis, order, dots.matrix[:, axis.place]) for side, axis, order in sides)
+        across, up = map(_along, pair, orders, (dots, dots))
         if card.n_classes > 2:
             faces: Any = [colour_of(k, card.n_classes) if k >= 0 else INK for k in dots.targets]
         elif card.classes:
@@ -128,45 +130,57 @@ def _paint_values(axes: Axes, card: Card, x: Floats, y: Floats, values: Floats) 
         return
     as_percent(bar.ax.yaxis)
     bar.set_label(f"Probability of {short(card.classes[card.decision.positive or 0])}")
-    # The border runs along the cells' own edges, which holds for categories too.
-    is_called = values >= (0.5 if card.decision.threshold is None else card.decision.threshold)
-    x_edges, y_edges = (
-        np.asarray(mesh.get_coordinates())[0, :, 0],
-        np.asarray(mesh.get_coordinates())[:, 0, 1],
-    )
-    i, j = np.nonzero(is_called[1:] != is_called[:-1])
-    axes.vlines(x_edges[i + 1], y_edges[j], y_edges[j + 1], color=INK, linewidth=1.5, capstyle="round")
-    i, j = np.nonzero(is_called[:, 1:] != is_called[:, :-1])
-    axes.hlines(y_edges[j + 1], x_edges[i], x_edges[i + 1], color=INK, linewidth=1.5, capstyle="round")
+    _draw_borders(axes, mesh, values >= (card.decision.threshold or 0.5), INK)
 
 
 def _paint_classes(axes: Axes, card: Card, x: Floats, y: Floats, means: Floats) -> None:
-    """Each cell in its class's colour, the stronger the surer; and each class's name within its cells."""
+    """Each cell in its class's colour, the stronger the surer; and the class's name within each region."""
     winners = to_scores(means.reshape(-1, card.n_classes), card.n_classes, card.decision).predictions
     winners, sureness = winners.reshape(means.shape[:2]), means.max(axis=2) / means.max()
     colours = np.array([to_rgb(colour_of(k, card.n_classes)) for k in range(card.n_classes)])
     tints = 1 - (1 - colours[winners]) * (0.1 + 0.35 * sureness[..., None])
-    axes.pcolormesh(x, y, tints.transpose(1, 0, 2), shading="nearest", rasterized=True)
-    for k in np.flatnonzero(np.bincount(winners.ravel()) >= _NAMED_SHARE * winners.size):
-        cells = np.argwhere(winners == k)
-        i, j = cells[np.square(cells - np.median(cells, axis=0)).sum(axis=1).argmin()]
-        box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": colours[k], "alpha": 0.92}
-        name = short((card.classes or ())[k])
-        axes.text(x[i], y[j], name, ha="center", va="center", weight="bold", bbox=box, in_layout=False)
+    mesh = axes.pcolormesh(x, y, tints.transpose(1, 0, 2), shading="nearest", rasterized=True)
+    _draw_borders(axes, mesh, winners, "#5d6e65")
+    for k in np.unique(winners):
+        patches = ndimage.label(winners == k)[0]
+        name, sizes = short((card.classes or ())[k]), np.bincount(patches.ravel())[1:]
+        # A long name needs more room, but a class is named at least once.
+        room = max(min(_NAMED_SHARE * len(name) * winners.size, sizes.max()), _NAMED_SHARE * winners.size)
+        for patch in np.flatnonzero(sizes >= room) + 1:
+            depths = ndimage.distance_transform_edt(np.pad(patches == patch, 1))[1:-1, 1:-1]
+            deepest = np.argwhere(depths == depths.max())
+            i, j = deepest[len(deepest) // 2]
+            box = {"boxstyle": "round,pad=0.3", "facecolor": "white", "edgecolor": colours[k], "alpha": 0.92}
+            axes.text(x[i], y[j], name, ha="center", va="center", weight="bold", bbox=box, in_layout=False)
 
 
-def _along(side: Any, axis: Axis, order: Array, values: Floats, *, is_grid: bool = False) -> Floats:
-    """Values' places along one side of a chart. Rows that would hide each other are spread a little."""
-    spread = 0.0 if is_grid else np.random.default_rng(axis.place).uniform(-0.38, 0.38, len(values))
+def _draw_borders(axes: Axes, mesh: QuadMesh, labels: Array, colour: str) -> None:
+    """Along the edges between cells whose labels differ, which holds for categories too."""
+    corners = np.asarray(mesh.get_coordinates())
+    x, y = corners[0, :, 0], corners[:, 0, 1]
+    i, j = np.nonzero(labels[1:] != labels[:-1])
+    axes.vlines(x[i + 1], y[j], y[j + 1], color=colour, linewidth=1.2, capstyle="round", rasterized=True)
+    i, j = np.nonzero(labels[:, 1:] != labels[:, :-1])
+    axes.hlines(y[j + 1], x[i], x[i + 1], color=colour, linewidth=1.2, capstyle="round", rasterized=True)
+
+
+def _scale(side: Any, axis: Axis, order: Array) -> Floats:
+    """Set the ticks of one side of a chart, and give the places of the axis's values, in `order`."""
     if not axis.labels:
-        is_whole = axis.column.part != "instant" and bool(np.all(np.diff(axis.values) == 1))
-        return (
-            placed(side, axis.column, values) + spread * is_whole
-            if is_grid
-            else (values / 86_400 if axis.column.part == "instant" else values + spread * is_whole)
-        )
+        return placed(side, axis.column, axis.values)
     labels = [short(axis.labels[i]) for i in order]
     is_tight = side.axis_name == "x" and len(labels) * max(map(len, labels)) > 120
     side.set_ticks(range(len(order)), labels, **({"rotation": 25, "ha": "right"} if is_tight else {}))
-    matches = values[:, None] == axis.values[order]
-    return np.where(matches.any(axis=1), matches.argmax(axis=1) + spread, np.nan)
+    return np.arange(float(len(order)))
+
+
+def _along(axis: Axis, order: Array, dots: Dots) -> Floats:
+    """The dots' places on that scale. Those that would hide each other are spread a little."""
+    values = dots.matrix[:, axis.place]
+    spread = np.random.default_rng(axis.place).uniform(-0.38, 0.38, len(values))
+    if axis.labels:
+        matches = values[:, None] == axis.values[order]
+        return np.where(matches.any(axis=1), matches.argmax(axis=1) + spread, np.nan)
+    if axis.column.part == "instant":
+        return values / SECONDS_A_DAY
+    return values + spread if np.all(np.diff(axis.values) == 1) else values

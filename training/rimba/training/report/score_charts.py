@@ -51,6 +51,23 @@ def predicted_against_actual(points: Points, rows: tuple[Floats, Floats] | None)
     return to_svg(axes)
 
 
+def errors(values: Floats) -> Markup:
+    """The few most extreme are left out, or they would squeeze the rest into one bar."""
+    axes, reach = new_axes(*_SIZE), float(np.quantile(np.abs(values), 0.98)) or 1.0
+    axes.hist(
+        values,
+        31,
+        range=(-reach, reach),
+        weights=np.full(len(values), 1 / len(values)),
+        color=GREEN,
+        rwidth=0.85,
+    )
+    axes.set(xlabel="Predicted minus actual", ylabel="Share of rows")
+    as_numbers(axes.xaxis, n_ticks=4)
+    as_percent(axes.yaxis)
+    return to_svg(axes)
+
+
 def by_trees(points: Points, metric: str) -> Markup:
     axes = new_axes(*_SIZE)
     axes.plot(*np.transpose(points), "o-", color=GREEN, markersize=4)

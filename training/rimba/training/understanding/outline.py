@@ -10,7 +10,7 @@ import numpy as np
 from rimba.runtime.arrays import Floats
 from rimba.runtime.card import Card, Decision
 from rimba.runtime.errors import RimbaError
-from rimba.runtime.forest import LEAF, Forest, to_scores
+from rimba.runtime.forest import LEAF, Forest, Scores, to_scores
 from rimba.runtime.model import Model
 from rimba.runtime.rules import Path, Wording, branches
 from rimba.runtime.schema import Label
@@ -89,7 +89,7 @@ def outline_of(
     boxes = list(_boxes(card, one, card.decision, math.inf if depth is None else depth))
     caption = f"Tree {tree or 0} of the forest's {forest.n_trees:,}" if card.kind == "forest" else "The tree"
     caption += f", cut at depth {depth}." if len(boxes) < len(one.nodes) else "."
-    is_drawn = card.kind == "forest" and card.parameters.get("bootstrap", True)
+    is_drawn = card.kind == "forest" and (card.parameters | card.tuned).get("bootstrap", True)
     is_counted = all(box.rows.is_integer() for box in boxes) and boxes[0].rows <= card.rows
     unit = "weight" if card.parameters.get("class_weight") or not is_counted else "row"
     if is_drawn and unit == "row":
@@ -112,28 +112,38 @@ def _surrogate(model: Model, depth: int, matrix: Floats | None) -> Outline:
         matrix = matrix[np.random.default_rng(0).permutation(len(matrix))[:_MAX_ROWS]]
     imitated = Examples(card.features, matrix, card.target, model.score(matrix).predictions, card.classes)
     fitted, held = map(imitated.take, np.split(np.arange(len(matrix)), [len(matrix) * 3 // 4]))
-    parameters = Parameters(single_tree=True, max_depth=depth, min_samples_leaf=0.002, shrinkage=0)
+    # With many classes, Gini peels them off one at a time, and entropy divides them evenly.
+    criterion = "entropy" if card.n_classes > 2 else "auto"
+    parameters = Parameters(single_tree=True, max_depth=depth, min_samples_leaf=0.002, criterion=criterion)
     # Pruning by its own rows drops only the splits whose two sides predict the same.
     learned = learn(fitted, parameters, validation=fitted)
-    scores = learned.score(held.matrix)
-    metric, value = next(iter(measure_quickly(held.targets, scores).items()))
-    if card.classes:
-        baseline = float(np.bincount(held.targets).max() / len(held.targets))
-        verdict = f"it agrees with the forest on {percent(value)} of"
-        beside = f" (one answer for all would on {percent(baseline)})"
-    else:
-        value, baseline = (
-            float(np.array_equal(scores.predictions, held.targets)) if math.isnan(value) else value,
-            0.0,
-        )
-        verdict, beside = f"R² {value:.3f} against the forest's predictions for", ""
+    fidelity = _fidelity(held, learned.score(held.matrix), is_simulated)
+    boxes = list(_boxes(card, learned.forest, Decision(), math.inf))
     unit = "simulated row" if is_simulated else "row"
-    caption = (
-        f"A surrogate: one tree of depth {depth} that imitates the forest. "
-        f"Fidelity: {verdict} {counted(len(held.targets), f'other {unit}')}{beside}."
-    )
-    fidelity = Fidelity(metric, value, baseline, len(held.targets), is_simulated)
-    return Outline(card, list(_boxes(card, learned.forest, Decision(), math.inf)), caption, unit, fidelity)
+    return Outline(card, boxes, _surrogate_caption(depth, fidelity, unit), unit, fidelity)
+
+
+def _fidelity(held: Examples, scores: Scores, is_simulated: bool) -> Fidelity:
+    metric, value = next(iter(measure_quickly(held.targets, scores).items()))
+    if math.isnan(value):  # the forest predicts one value for all
+        value = float(np.array_equal(scores.predictions, held.targets))
+    baseline = float(np.bincount(held.targets).max() / len(held.targets)) if held.classes else 0.0
+    return Fidelity(metric, value, baseline, len(held.targets), is_simulated)
+
+
+def _surrogate_caption(depth: int, fidelity: Fidelity, unit: str) -> str:
+    metric, value, baseline, n_rows, _ = fidelity
+    rows = counted(n_rows, f"other {unit}")
+    if metric == "r2":
+        found = f"its R² against the forest's predictions for {rows} is {value:.3f}."
+    else:
+        found = (
+            f"it agrees with the forest on {percent(value)} of {rows}, where one fixed answer would "
+            f"on {percent(baseline)}. The percentage after a class is how often the forest gives it there."
+        )
+    is_rough = value - baseline < (1 - baseline) / 2
+    warning = " It is only a rough sketch, and misses much of what the forest does." * is_rough
+    return f"A surrogate: one tree of depth {depth} that imitates the forest. Fidelity: {found}{warning}"
 
 
 def _boxes(card: Card, tree: Forest, decision: Decision, max_depth: float) -> Iterator[Box]:

@@ -11,11 +11,15 @@ from rimba.runtime.schema import spans_of
 from rimba.training.understanding.phrases import counted, listed, metric_name, number, percent
 
 _LEAK_SCORE = {"classification": 0.88, "regression": 0.97}
+_LONE_LEAK_SCORE, _FAR_BEHIND = {"classification": 0.75, "regression": 0.95}, 0.6
+"""Less is enough when every other feature scores below this share of it."""
 _LEAST_R2, _LEAST_AUC_GAIN = 0.02, 0.03
 _OVERFIT_GAP = {"tree": 0.2, "forest": 0.5}
 """In skill. A forest fits its own rows far better than new ones even when all is well."""
-_RARE_ROWS, _RARE_SHARE = 20, 0.1
-"""The share is of an equal share: 5% of the rows with two classes."""
+_RARE_ROWS, _RARE_SHARE = 20, 0.2
+"""The share is of an equal share: 10% of the rows with two classes."""
+_MINORITY_SHARE, _POOR_RECALL = 0.2, 0.1
+_SKILL_DROP = 0.15
 _MANY_VALUES = 18
 _INFLATED_IMPURITY, _IDLE_PERMUTATION = 0.1, 0.1
 _FEW_TREES, _USUAL_TREES = 15, 100
@@ -35,13 +39,27 @@ class Review(NamedTuple):
     """The gravest first."""
 
 
-def review_of(card: Card) -> Review:
-    useless = list(_no_better_than_baseline(card))
-    findings = [*_leaks(card), *useless, *_overfitting(card), *_rare_classes(card)]
+class Scorecard(NamedTuple):
+    """Scores on rows that the trees had not seen."""
+
+    scores: Mapping[str, float]
+    baseline: Mapping[str, float]
+    n_rows: int
+
+
+def review_of(card: Card, retest: Scorecard | None = None) -> Review:
+    held = held_out(card)
+    overfitting = list(_overfitting(card, held))
+    useless = list(_no_better_than_baseline(card, is_overfitted=bool(overfitting)))
+    findings = [*_leaks(card), *_worse(card, held, retest), *useless, *overfitting, *_rare_classes(card)]
     if not useless:  # else the importances and the curve are noise
         findings += [*_inflated_importance(card), *_too_few_trees(card)]
-    summary = [_quality(card), *([] if useless else _drivers(card))]
+    summary = [*_quality(card, retest or held), *([] if useless else _drivers(card))]
     return Review(summary if findings or not card.scores else [*summary, "Nothing looks wrong."], findings)
+
+
+def held_out(card: Card) -> Scorecard:
+    return Scorecard(card.scores, card.evaluation.baseline if card.evaluation else {}, card.rows)
 
 
 def ranked_features(card: Card) -> list[str]:
@@ -50,35 +68,42 @@ def ranked_features(card: Card) -> list[str]:
     return sorted((feature.name for feature in card.features), key=lambda name: -ranking.get(name, 0))
 
 
-def _quality(card: Card) -> str:
-    scores, baseline = card.scores, card.evaluation.baseline if card.evaluation else {}
+def _quality(card: Card, tested: Scorecard) -> Iterator[str]:
+    scores, baseline, _ = tested
     if "accuracy" in scores and "accuracy" in baseline:
-        return (
+        yield (
             f"On rows it had not seen, it is right {percent(scores['accuracy'])} of the time; "
             f"always naming the commonest class is right {percent(baseline['accuracy'])} of the time."
         )
-    if "mae" in scores and "mae" in baseline:
-        return (
+    elif "mae" in scores and "mae" in baseline:
+        yield (
             f"On rows it had not seen, it is off by {number(scores['mae'])} on average; "
             f"always guessing the mean is off by {number(baseline['mae'])}."
         )
-    return "It was not scored on rows that it had not seen; `rimba evaluate` does that with a table of them."
+    else:
+        yield "It has no score on rows that it had not seen; `rimba evaluate` measures one on a table."
+    if card.classes and card.decision.positive is not None and "recall" in scores:
+        finds = f"Of the rows that are {quoted(card.classes[card.decision.positive])}, it finds"
+        right = f"{percent(scores['recall'])}, and {percent(scores['precision'])} of such calls are right"
+        yield f"{finds} {right if scores['recall'] else 'none'}."
 
 
 def _drivers(card: Card) -> Iterator[str]:
     ranking = card.permutation_importances or card.importances
-    total = sum(max(value, 0) for value in ranking.values())
-    if len(card.features) < 2 or not total:
+    if len(card.features) < 2 or max(ranking.values(), default=0) <= 0:
         return
-    shares = {name: ranking.get(name, 0) / total for name in ranked_features(card)}
-    first, *others = list(shares)[:4]
-    followers = [quoted(name) for name in others if shares[name] >= shares[first] / 10]
-    then = f", then on {listed(followers)}" if followers else ""
-    yield f"It relies most on {quoted(first)} ({shares[first]:.0%} of the importance){then}."
+    first, *others = ranked_features(card)[:4]
+    followers = [quoted(name) for name in others if ranking.get(name, 0) >= ranking[first] / 10]
+    if followers:
+        yield f"It relies most on {quoted(first)}, then on {listed(followers)}."
+    else:
+        yield f"It relies on {quoted(first)} far more than on any other feature."
 
 
 def _leaks(card: Card) -> Iterator[Finding]:
-    names = [name for name, score in card.solo_scores.items() if score >= _LEAK_SCORE[card.task]]
+    best, second, *_ = [*sorted(card.solo_scores.values(), reverse=True), 0, 0]
+    enough = (_LONE_LEAK_SCORE if second < _FAR_BEHIND * best else _LEAK_SCORE)[card.task]
+    names = [name for name, score in card.solo_scores.items() if score >= enough]
     if names and len(card.features) > 1:
         least, is_one = min(card.solo_scores[name] for name in names), len(names) == 1
         yield Finding(
@@ -92,7 +117,23 @@ def _leaks(card: Card) -> Iterator[Finding]:
         )
 
 
-def _no_better_than_baseline(card: Card) -> Iterator[Finding]:
+def _worse(card: Card, held: Scorecard, retest: Scorecard | None) -> Iterator[Finding]:
+    before, now = _skill(held.scores, held.baseline), retest and _skill(retest.scores, retest.baseline)
+    if retest is None or before is None or now is None:
+        return
+    if before - now > _SKILL_DROP + 2 / math.sqrt(min(retest.n_rows, held.n_rows or 1)):
+        metric = _shared_metric(held.scores, retest.scores)
+        yield Finding(
+            "worse",
+            "Worse on this table",
+            f"Its {metric_name(metric, card)} is {retest.scores[metric]:.3f} here, "
+            f"and was {held.scores[metric]:.3f} on held-out training rows.",
+            "Look for a column whose meaning or unit has changed, or one that leaked in training; "
+            "if the world has changed, train on newer rows.",
+        )
+
+
+def _no_better_than_baseline(card: Card, *, is_overfitted: bool) -> Iterator[Finding]:
     """Classes are judged by AUC, since a useful model of a rare class may not gain any accuracy."""
     if card.classes:
         metric, trivial, counts = "auc", 0.5, _class_counts(card)
@@ -109,24 +150,23 @@ def _no_better_than_baseline(card: Card) -> Iterator[Finding]:
                 f"Its held-out {metric_name(metric, card)} is {card.scores[metric]:.3f}, and a guess that "
                 f"ignores every feature gets {trivial:g}."
             )
+        step = "Check that the target is the right column and lines up with its rows, then add features"
+        step = "Mend the overfitting; if that is not enough, add features" if is_overfitted else step
         yield Finding(
             "baseline",
             "No better than the baseline",
             detail,
-            "Don't rely on it. Check that the target is the right column and lines up with its rows, "
-            "then add features that bear on it, or more rows.",
+            f"Don't rely on it. {step} that bear on the target, or more rows.",
         )
 
 
-def _overfitting(card: Card) -> Iterator[Finding]:
-    fitted, held = _skill(card, card.training_scores), _skill(card, card.scores)
+def _overfitting(card: Card, tested: Scorecard) -> Iterator[Finding]:
+    fitted, held = (_skill(scores, tested.baseline) for scores in (card.training_scores, tested.scores))
     if fitted is None or held is None or fitted - held < _OVERFIT_GAP.get(card.kind, math.inf):
         return
     if card.kind == "forest" and held > fitted / 4:
         return
-    metric = next(
-        name for name in ("r2", "auc", "accuracy") if name in card.scores.keys() & card.training_scores
-    )
+    metric = _shared_metric(card.scores, card.training_scores)
     leaf = card.tuned.get("min_samples_leaf", card.parameters.get("min_samples_leaf"))
     larger = max(10, 4 * leaf) if isinstance(leaf, int) else 10
     yield Finding(
@@ -141,24 +181,27 @@ def _overfitting(card: Card) -> Iterator[Finding]:
 
 
 def _rare_classes(card: Card) -> Iterator[Finding]:
-    counts = _class_counts(card)
-    least = max(_RARE_ROWS, _RARE_SHARE * sum(counts) / max(len(counts), 1))
-    rare = sorted((count, k) for k, count in enumerate(counts) if count < least)
-    if not rare or len(counts) < 2 or not card.classes:
+    counts, positive = _class_counts(card), card.decision.positive
+    if len(counts) < 2 or not card.classes:
+        return
+    is_missed = card.scores.get("recall", 1) < _POOR_RECALL
+    has_remedy = card.decision.threshold is not None or card.parameters.get("class_weight")
+    least = [max(_RARE_ROWS, 0 if has_remedy else _RARE_SHARE * sum(counts) / len(counts))] * len(counts)
+    if positive is not None and is_missed:
+        least[positive] = max(_RARE_ROWS, _MINORITY_SHARE * sum(counts))
+    rare = sorted((count, k) for k, count in enumerate(counts) if count < least[k])
+    if not rare:
         return
     named = [f"{quoted(card.classes[k])} ({counted(n, 'row')}, {percent(n / sum(counts))})" for n, k in rare]
-    has_remedy = card.decision.threshold is not None or card.parameters.get("class_weight")
     if rare[0][0] < _RARE_ROWS:
-        step = "Collect more such rows, or merge the rarest classes into others."
-    elif has_remedy:
-        step = "Judge it by precision and recall, which `rimba evaluate` gives for each class."
+        step = f"Collect more such rows{', or merge the rarest classes into others' * (len(counts) > 2)}."
     else:
         option = "--threshold f1" if len(counts) == 2 else "--class-weight balanced"
         step = f"Judge it by precision and recall; to catch more such rows, train with {option}."
     yield Finding(
         "rare_classes",
         "A rare class" if len(rare) == 1 else "Rare classes",
-        f"There is little to learn from for {listed(named)}, and accuracy hides such misses.",
+        f"Few rows are {listed(named)}, so accuracy can look good while these are missed.",
         step,
     )
 
@@ -204,14 +247,19 @@ def _too_few_trees(card: Card) -> Iterator[Finding]:
         detail = f"With {counted(card.trees, 'tree')}, its predictions and its scores owe much to the seed."
     else:
         return
-    step = f"Train again with --trees {max(_USUAL_TREES, 3 * card.trees)}."
-    yield Finding("few_trees", "Too few trees", detail, step)
+    is_limited = "n_estimators" in card.tuned
+    more = "a larger --max-size" if is_limited else f"--trees {max(_USUAL_TREES, 3 * card.trees)}"
+    yield Finding("few_trees", "Too few trees", detail, f"Train again with {more}.")
 
 
-def _skill(card: Card, scores: Mapping[str, float]) -> float | None:
+def _skill(scores: Mapping[str, float], baseline: Mapping[str, float]) -> float | None:
     """The share of the baseline's squared error that is removed."""
-    trivial = card.evaluation.baseline.get("brier") if card.evaluation else None
+    trivial = baseline.get("brier")
     return 1 - scores["brier"] / trivial if trivial and "brier" in scores else scores.get("r2")
+
+
+def _shared_metric(one: Mapping[str, float], other: Mapping[str, float]) -> str:
+    return next(name for name in ("r2", "auc", "accuracy") if name in one and name in other)
 
 
 def _class_counts(card: Card) -> tuple[int, ...]:
