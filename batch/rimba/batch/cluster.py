@@ -44,7 +44,7 @@ class _Work:
     def scorer(self) -> Scorer:
         with _OPENING:
             if self._scorer is None:
-                model = Model(self._content)
+                model = Model(self._content, lazily=True)
                 model.version = self._version
                 self._scorer = Scorer(model, self.plan.stream, self.job, self._engine)
             return self._scorer

@@ -58,7 +58,8 @@ class Scorer:
     def pieces(self, partition: Partition) -> Iterator[Piece]:
         # Smaller for a model of many classes, whose output is far wider than its input.
         n_bytes = PIECE_BYTES // max(1, self.writer.empty.width // max(len(self._columns), 8))
-        return self.stream.pieces(self._columns, partition, n_bytes)
+        unshown = set() if self.job.rejects else set(self._columns).difference(self._keep)
+        return self.stream.pieces(self._columns, partition, n_bytes, only_typed=unshown)
 
     def score(self, piece: Piece, file: int, n_threads: int = 1) -> Scored:
         rows = piece.parse()

@@ -94,7 +94,7 @@ def score(
         engine=engine,
         extras=extras_for(interval=interval, explain=explain, engine=engine),
     )
-    loaded = load(model)
+    loaded = load(model, lazily=True)
     with _showing_progress() as progress:
         if scheduler:
             from rimba.batch.cluster import score_on_cluster

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -42,7 +43,7 @@ class _NoScoreError(Exception):
 class Model:
     """One model file, checked and ready to score. It is safe to share between threads."""
 
-    def __init__(self, content: bytes, path: Path | None = None) -> None:
+    def __init__(self, content: bytes, path: Path | None = None, *, lazily: bool = False) -> None:
         self.path = path
         self.n_bytes = len(content)
         self.card, self._forest = read_artefact(content)
@@ -52,7 +53,10 @@ class Model:
         """None for a file outside a model folder."""
         self.encoder = Encoder(self.card.features)
         self.classes = np.array(self.card.classes or ())
-        self._session = open_session(content, is_foreign=self._forest is None)
+        self._content, self._opening = content, threading.Lock()
+        self._session = None
+        if self._forest is None or not lazily:
+            self._open()
         self._foreign = ForeignGraph(self._session, self.card) if self._forest is None else None
         self._outputs = output_names(self.card.n_classes)
         row_bytes = 8 * max(self.card.trees, 1) * self.card.n_classes if self.card.n_classes > 2 else 1
@@ -177,32 +181,41 @@ class Model:
     def _leaves_session(self) -> Any:
         return open_session(leaves_model(self.forest).SerializeToString())
 
+    def _open(self) -> Any:
+        with self._opening:
+            if self._session is None:
+                self._session = open_session(self._content, is_foreign=self._forest is None)
+            return self._session
+
     def _run(self, matrix: Floats) -> Scores:
         if self._foreign is None:
-            return Scores(*self._session.run(self._outputs, {INPUT: matrix}))
+            return Scores(*(self._session or self._open()).run(self._outputs, {INPUT: matrix}))
         if (scores := self._foreign.run(matrix)) is None:
             raise _NoScoreError
         return scores
 
 
-def load(model: str | os.PathLike[str]) -> Model:
-    """Open a name's folder (its live version), a version's folder or a model file."""
+def load(model: str | os.PathLike[str], *, lazily: bool = False) -> Model:
+    """Open a name's folder (its live version), a version's folder or a model file.
+
+    Two thirds of the time goes to onnxruntime. `lazily` puts that off until the model first scores.
+    """
     path = Path(model)
     if not path.exists():
         raise NotFoundError(
             f"there is no model at {path}; give a folder such as models/NAME, or run `rimba train`"
         )
     if not path.is_dir():
-        return load_file(path)
+        return load_file(path, lazily=lazily)
     versions = versions_of(path)
     if not versions:
         if (path / MODEL_FILE).exists():
-            return load_file(path / MODEL_FILE)
+            return load_file(path / MODEL_FILE, lazily=lazily)
         names = model_names(path)
         remedy = f"name one, such as {path / names[0]}" if names else "run `rimba train` first"
         raise NotFoundError(f"{path} is not a model's folder; {remedy}")
     failures: list[ArtefactError] = []
-    if live := find_live(versions, failures):
+    if live := find_live(versions, failures, lazily=lazily):
         for failure in failures:
             _log.warning("%s. Using version %d instead.", failure, live[0].number)
         return live[1]
@@ -215,25 +228,25 @@ def load(model: str | os.PathLike[str]) -> Model:
 
 
 def find_live(
-    versions: Iterable[Version], failures: list[ArtefactError] | None = None
+    versions: Iterable[Version], failures: list[ArtefactError] | None = None, *, lazily: bool = False
 ) -> tuple[Version, Model] | None:
     """The first of some versions that isn't held and loads. The errors of those before it join `failures`."""
     for version in versions:
         try:
             if not version.held:
-                return version, load_file(version.file)
+                return version, load_file(version.file, lazily=lazily)
         except ArtefactError as error:
             if failures is not None:
                 failures.append(error)
     return None
 
 
-def load_file(path: Path) -> Model:
+def load_file(path: Path, *, lazily: bool = False) -> Model:
     """Open one model file. Whatever is wrong with it, the error is an `ArtefactError`."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ArtefactError("it is larger than any ONNX file can be")
-        return Model(path.read_bytes(), path)
+        return Model(path.read_bytes(), path, lazily=lazily)
     except OSError as error:
         raise ArtefactError(f"{path} can't be read: {error.strerror}") from None
     except ArtefactError as error:

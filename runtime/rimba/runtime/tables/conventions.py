@@ -75,6 +75,8 @@ class Conventions:
         self._marks = _Survey(frames, spellings.decimal_marks)
         self._orders = _Survey(frames, spellings.date_orders)
         self.notices: list[str] = []
+        self.trusts_points = self._separators == {","} and not options.decimal
+        """Between commas, a point is a decimal point unless its own column says otherwise."""
 
     def numbers(self, text: pl.Series) -> pl.Series:
         def choose() -> str | None:
@@ -82,8 +84,7 @@ class Conventions:
 
         known = {self._options.decimal} if self._options.decimal else self._marks.known(text.name)
         points_may_group = bool(self._separators) and known != {"point"}
-        if points_may_group and self._separators == {","} and not self._options.decimal:
-            # Between commas, a point is a decimal point unless this very column says otherwise.
+        if points_may_group and self.trusts_points:
             plain = text.cast(pl.Float64, strict=False)
             if plain.null_count() == text.null_count():
                 return plain

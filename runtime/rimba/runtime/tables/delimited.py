@@ -4,13 +4,14 @@ Polars parses a block when its quoting is regular and every row is as wide as th
 a short row without a word, so any other block goes through the `csv` module, a row at a time.
 """
 
+import copy
 import csv
 import io
 import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,7 @@ from rimba.runtime.tables.lines import MAX_ROW_BYTES, TextReader, count_lone_ret
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Rows
 from rimba.runtime.tables.sources import Part
+from rimba.runtime.tables.spellings import is_plain
 
 _SEPARATORS = "\t;|,"
 """Of two that fit equally well the earlier wins, since a comma may also be a decimal mark."""
@@ -45,6 +47,7 @@ class _Record(NamedTuple):
 class DelimitedReader(TextReader):
     is_typed = False
     separator: str
+    _numbers: frozenset[str] = frozenset()
 
     def __init__(self, part: Part, options: ReadOptions, expected: Collection[str]) -> None:
         super().__init__(part, options.encoding)
@@ -77,6 +80,14 @@ class DelimitedReader(TextReader):
         self.quotes_text = all(b'"' in line for line in first_lines) and first_lines[0].count(b'"') > 2
         start = sum(map(len, lines[: header.last_line]))
         self.body = self.body._replace(start=start, first_number=header.last_line + 1)
+
+    def parsing_numbers(self, columns: Collection[str]) -> Self:
+        reader = copy.copy(self)
+        # A repeat of the header is known by its text.
+        is_word = pl.Series(self._header).str.strip_chars().cast(pl.Float64, strict=False).is_null()
+        if len(self.columns) > 1:  # else only the text tells a blank line from a missing value
+            reader._numbers = frozenset(columns).intersection(itertools.compress(self.columns, is_word))
+        return reader
 
     def end_of_rows(self, content: bytes) -> int:
         end = end_of_lines(content)
@@ -127,18 +138,26 @@ class DelimitedReader(TextReader):
         # Polars refuses a long row, so with the right total no row is short.
         if np.count_nonzero(is_separator) != len(offsets) * (len(self.columns) - 1):
             return None
-        # A header of our own keeps Polars from taking a row's first bytes for a compression format's.
-        header = self.separator.join("_" * len(self.columns)).encode() + b"\n"
-        schema = dict.fromkeys(self.columns, pl.String)
-        try:
-            frame = pl.read_csv(
-                header + content, has_header=False, schema=schema, separator=self.separator
-            ).slice(1)
-        except pl.exceptions.PolarsError:
+        frame = self._parse_with_polars(content, self._numbers)
+        if frame is None or frame.height != len(offsets):
             return None
         if self._is_padded:
-            frame = frame.select(pl.all().str.strip_chars_start(" "))
-        return Rows(frame, first_line + offsets, n_skipped=n_blank) if frame.height == len(offsets) else None
+            frame = frame.with_columns(pl.col(pl.String).str.strip_chars_start(" "))
+        return Rows(frame, first_line + offsets, n_skipped=n_blank)
+
+    def _parse_with_polars(self, content: bytes, numbers: frozenset[str]) -> pl.DataFrame | None:
+        # A row of our own keeps Polars from taking the first bytes for a compression format's.
+        first_row = self.separator.join("0" * len(self.columns)).encode() + b"\n"
+        schema = {name: pl.Float64 if name in numbers else pl.String for name in self.columns}
+        try:
+            return pl.read_csv(
+                first_row + content, has_header=False, schema=schema, separator=self.separator
+            )[1:]
+        except pl.exceptions.PolarsError:
+            frame = self._parse_with_polars(content, frozenset()) if numbers else None
+        if frame is not None:  # a column that has had words will have more
+            self._numbers = frozenset(name for name in numbers if is_plain(frame[name]))
+        return frame
 
     def _parse_by_row(self, text: str, first_line: int) -> Rows:
         width = len(self.columns)

@@ -118,14 +118,17 @@ def describe_columns(columns: Sequence[str]) -> str:
 def skip_filler(rows: Rows, header: Sequence[str]) -> Rows:
     """Rows of text without the blank ones, and without the header's repeats that joined files leave."""
     frame = rows.frame
-    first = frame.to_series().str.strip_chars("\ufeff \t\xa0").fill_null("")
+    first = frame.to_series()
     if frame.width == 1:  # here "" is how a missing value is written, and a value may equal the name
-        filler = frame.to_series().is_null() | (frame.to_series().str.contains(r"^\s+$"))
-        at = filler.arg_true()
+        at = (first.is_null() | first.str.contains(r"^\s+$")).arg_true()
     else:
-        at = (first.str.contains(_BLANK) | (first == header[0].strip())).arg_true()
+        if first.dtype == pl.String:
+            first = _bare(first)
+            at = (first.str.contains(_BLANK) | (first == header[0].strip())).arg_true()
+        else:
+            at = first.is_null().arg_true()
         if len(at):
-            cells = [column.str.strip_chars("\ufeff \t\xa0").fill_null("") for column in frame[at]]
+            cells = list(map(_bare, frame[at]))
             blank = pl.all_horizontal(column.str.contains(_BLANK) for column in cells)
             repeat = pl.all_horizontal(c == name.strip() for c, name in zip(cells, header, strict=True))
             at = at.filter(pl.select(blank | repeat).to_series())
@@ -140,6 +143,10 @@ def skip_filler(rows: Rows, header: Sequence[str]) -> Rows:
 def describe_skipped(n_rows: int) -> str:
     rows = "1 row that is blank or repeats" if n_rows == 1 else f"{n_rows:,} rows that are blank or repeat"
     return f"Skipped {rows} the header."
+
+
+def _bare(column: pl.Series) -> pl.Series:
+    return column.cast(pl.String).str.strip_chars("\ufeff \t\xa0").fill_null("")
 
 
 def _caseless(name: str) -> str:

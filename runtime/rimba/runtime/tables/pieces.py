@@ -1,8 +1,8 @@
 """What every format's reader gives: a file's rows as written, in pieces that any thread can parse."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, Self
 
 import polars as pl
 
@@ -58,6 +58,10 @@ class Reader(ABC):
     @abstractmethod
     def pieces(self, columns: Sequence[str], span: Span | None, n_bytes: int) -> Iterator[Piece]:
         """At least one piece, each of about `n_bytes` and with at least these columns."""
+
+    def parsing_numbers(self, columns: Collection[str]) -> Self:
+        """A reader that may give these columns as Float64, in a piece where that is what their text says."""
+        return self
 
     def spans(self, n_bytes: int) -> Sequence[Span | None]:
         """The file in stretches of about `n_bytes`. None is the whole of a file that can't be divided."""

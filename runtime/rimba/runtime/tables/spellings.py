@@ -64,6 +64,11 @@ def read_booleans(text: pl.Series, words: dict[str, bool]) -> pl.Series:
     )
 
 
+def is_plain(text: pl.Series) -> bool:
+    """Whether every cell is empty, or a number as programs write it."""
+    return text.cast(pl.Float64, strict=False).null_count() == text.null_count()
+
+
 def read_plain_numbers(text: pl.Series) -> pl.Series:
     """Float64 for the cells that are digits with one decimal mark of either kind, at the most."""
     values = text.cast(pl.Float64, strict=False)

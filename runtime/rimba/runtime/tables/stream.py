@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -112,9 +112,17 @@ class TableStream:
         return 0
 
     def pieces(
-        self, columns: Sequence[str], partition: Partition, n_bytes: int = PIECE_BYTES
+        self,
+        columns: Sequence[str],
+        partition: Partition,
+        n_bytes: int = PIECE_BYTES,
+        *,
+        only_typed: Collection[str] = (),
     ) -> Iterator[Piece]:
-        """A partition's rows, with these columns as they are written."""
+        """A partition's rows, with these columns as they are written.
+
+        Those that are `only_typed`, and never shown, may be numbers already, which halves a CSV's parsing.
+        """
         reader, sources = self.readers[partition.file], self._sources[partition.file]
         if absent := [name for name in columns if name not in sources and not is_unnamed(name)]:
             raise RimbaError(
@@ -123,7 +131,12 @@ class TableStream:
             )
         stored = set(reader.columns)
         wanted = [sources[name] for name in columns if sources.get(name) in stored]
-        dtypes = {name: self.dtypes[name] for name in columns}
+        dtypes: dict[str, pl.DataType | None] = {name: self.dtypes[name] for name in columns}
+        if self.conventions.trusts_points and not reader.is_typed:
+            numeric = {self.feature_columns[f.name] for f in self.features if f.type == "numeric"}
+            numbers = numeric.intersection(only_typed, sources)
+            dtypes |= dict.fromkeys(numbers)
+            reader = reader.parsing_numbers([sources[name] for name in numbers])
         with reporting_damage(reader.part):
             for piece in reader.pieces(wanted, partition.span, n_bytes):
                 yield piece._replace(parse=partial(_parse, piece, reader, dtypes, sources))
@@ -201,7 +214,9 @@ def _columns(reader: Reader) -> list[str]:
     return list(dict.fromkeys([*reader.columns, *dict(reader.part.labels)]))
 
 
-def _parse(piece: Piece, reader: Reader, dtypes: dict[str, pl.DataType], sources: dict[str, str]) -> Rows:
+def _parse(
+    piece: Piece, reader: Reader, dtypes: dict[str, pl.DataType | None], sources: dict[str, str]
+) -> Rows:
     with reporting_damage(reader.part):
         rows = piece.parse()
     stored = {column.name: column for column in rows.frame}
@@ -211,7 +226,7 @@ def _parse(piece: Piece, reader: Reader, dtypes: dict[str, pl.DataType], sources
         source = sources.get(name, "")
         if source not in stored:
             stored[source] = pl.repeat(labels.get(source), len(rows.numbers), dtype=pl.String, eager=True)
-        selected.append(to_type(stored[source], dtype).alias(name))
+        selected.append((stored[source] if dtype is None else to_type(stored[source], dtype)).alias(name))
     return rows._replace(frame=pl.DataFrame(selected))
 
 
