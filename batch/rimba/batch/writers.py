@@ -92,7 +92,7 @@ class Writer:
         waiting: list[Any] = []
 
         def write(table: Any, at_least: int = _ROW_GROUP_BYTES) -> None:
-            waiting.append(table.cast(schema))
+            waiting.append(table if table.schema == schema else table.cast(schema))
             group = pa.concat_tables(waiting)
             if group.nbytes >= at_least and group.num_rows:
                 writer.write_table(group)

@@ -1,6 +1,5 @@
 """`rimba score`."""
 
-import os
 import signal
 import sys
 import time
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rimba.batch.job import EngineName, FormatName, Job, Progress
+from rimba.batch.process import tune_process
 from rimba.cli import reading
 from rimba.runtime.errors import quoted
 from rimba.runtime.tables.options import ReadOptions
@@ -74,7 +74,7 @@ def score(
     """Score a table of any size, and write the predictions in its order."""
     started = time.monotonic()
     n_threads = threads or available_cpus()
-    os.environ.setdefault("POLARS_MAX_THREADS", str(n_threads))
+    tune_process(n_threads)
     # As an exception, so that the unfinished output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     from rimba.batch.drafts import is_stream
