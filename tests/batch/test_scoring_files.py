@@ -232,6 +232,12 @@ def test_a_column_of_new_categories_is_counted_in_bounded_memory(score, orders):
     assert len(tally.unseen_names["region"]) <= 100
 
 
+def test_a_last_row_that_says_total_is_pointed_out(score, orders, tmp_path):
+    (tmp_path / "in.csv").write_text(orders.write_csv() + "Total,400000,,,\n")
+    (notice,) = score("in.csv").tally.notices
+    assert notice.startswith("Scored line 4002 of in.csv, which says Total")
+
+
 def test_extras_add_their_columns(score, orders):
     orders.write_csv("in.csv")
     score("in.csv", extras=(lambda model, matrix, scores: {"top": scores.probabilities.max(axis=1)},))

@@ -68,7 +68,7 @@ def write_scored(scorer: Scorer, pieces: Iterable[Scored], output: str, rejects:
                 tally.add(scored.tally)
         for file in files:
             save(file)
-    tally.notices = scorer.stream.notices
+    tally.notices[:0] = scorer.stream.notices
     return tally
 
 

@@ -12,7 +12,7 @@ def tune_process(n_threads: int) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, and its threads spin as they start
     # The imports make most of a job's objects, and the collector would go over them again and again.
     gc.set_threshold(500_000)
-    # Each piece's buffers are freed and asked for again. Kept by one allocator, they needn't be paged in anew.
+    # Each piece's buffers are freed and asked for again. Kept by one allocator, they stay paged in.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if os.name == "posix" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -18,6 +18,7 @@ from rimba.runtime.encoding import Encoded
 from rimba.runtime.errors import Problem, RimbaError, SchemaError, quoted
 from rimba.runtime.forest import Scores
 from rimba.runtime.model import Model
+from rimba.runtime.tables.inference import ends_in_total
 from rimba.runtime.tables.pieces import PIECE_BYTES, Piece, Reader, Rows
 from rimba.runtime.tables.stream import Partition, TableError, TableStream, describe_problem
 
@@ -39,7 +40,7 @@ class Scorer:
         self._meter = DriftMeter(model.card)
         self._labels = pl.Series(model.card.classes, strict=False)
         self._keep = list(dict.fromkeys(map(stream.column, job.keep)))
-        needed = [*stream.feature_columns.values(), *self._keep]
+        needed = [*stream.feature_columns.values(), *self._keep, *stream.row_labels]
         self._columns = stream.columns if job.rejects else list(dict.fromkeys(needed))
         self.writer = Writer.to(
             job.output,
@@ -67,13 +68,17 @@ class Scorer:
         encoded = self.model.encoder.encode(features, strict=False)
         problems += encoded.problems
         try:
-            return self._score_rows(rows, features, encoded, problems, file, n_threads)
+            scored = self._score_rows(rows, features, encoded, problems, file, n_threads)
         except TableError:
             raise
         except SchemaError:  # a foreign graph has no score for some rows
             known = {problem.row for problem in problems}
             problems += [p for p in self.model.unscorable(encoded.matrix) if p.row not in known]
-            return self._score_rows(rows, features, encoded, problems, file, n_threads)
+            scored = self._score_rows(rows, features, encoded, problems, file, n_threads)
+        if piece.share >= 1 and any(ends_in_total(rows.frame[name]) for name in self.stream.row_labels):
+            place = self.stream.readers[file].place(rows.numbers[-1])
+            scored.tally.notices.append(f"Scored {place}, which says Total; remove it if it sums the others.")
+        return scored
 
     def _score_rows(
         self,

@@ -202,9 +202,13 @@ def load(model: str | os.PathLike[str], *, lazily: bool = False) -> Model:
     """
     path = Path(model)
     if not path.exists():
-        raise NotFoundError(
-            f"there is no model at {path}; give a folder such as models/NAME, or run `rimba train`"
+        usual = "models" / path
+        remedy = (
+            f"did you mean {usual}?"
+            if usual.exists()
+            else "give a folder such as models/NAME, or run `rimba train`"
         )
+        raise NotFoundError(f"there is no model at {path}; {remedy}")
     if not path.is_dir():
         return load_file(path, lazily=lazily)
     versions = versions_of(path)

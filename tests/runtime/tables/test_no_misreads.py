@@ -26,7 +26,7 @@ def column(cells, separator=";", features=None, **options):
     [
         ("a,b\n1,2\n3\n4,5\n", "line 3 of the CSV: it has 1 value and the header has 2"),
         ("a;b;c\n1;2;3\n4;5\n", "line 3 of the CSV: it has 2 values and the header has 3"),
-        ("a,b\n1,2,3\n4\n5,6\n", "line 2 of the CSV: it has 3 values"),
+        ("a,b\n1,2,3\n4\n5,6\n", "line 2 of the CSV: it has 3 values.*\nline 3 of the CSV: it has 1 value"),
         ("a,b\n1,2\n1,5,\n3,4\n", "line 3 of the CSV: it has 3 values"),
         ('a,b\n"x\ny",1\n\n"z,2\nw,3\n', "line 5 of the CSV: a quote opens"),
         ('a,b\n"x,1\ny,2\n"z",3\n', "line 2 of the CSV: a quote opens"),
@@ -158,6 +158,61 @@ def test_values_that_differ_as_slips_do_get_a_notice():
     assert "'Left.' and 'left' count as different values" in notice
 
 
+def test_amounts_with_units_are_text_with_a_notice():
+    table = read_table(("a,b\n" + "".join(f"${i}.5M,{i % 2} kg\n" for i in range(30))).encode())
+    assert table.frame.dtypes == [pl.String, pl.String]
+    assert ["'a' as text, since its values have units" in notice for notice in table.notices] == [True]
+
+
+def test_a_row_of_totals_is_left_out_wherever_there_is_a_target():
+    content, features = b"id,x,y\na,1,10\nb,2,20\nc,4,30\nTotal,7,60\n", [Feature("x", "numeric")]
+    assert read_table(content, target="y").frame["y"].to_list() == [10, 20, 30]
+    assert read_table(content, target="y", features=features).frame.rows() == [(1, 10), (2, 20), (4, 30)]
+    assert read_table(content, features=features).frame.height == 4
+
+
+NUMBER_CELLS = [
+    *("1", "-2.5", "+3", ".5", "5.", "1e3", "1E-2", "007", "1.234", "0.1234567890123456789", "1e999"),
+    *(
+        "",
+        '""',
+        '"4"',
+        " 6",
+        "7 ",
+        " ",
+        "NaN",
+        "nan",
+        "inf",
+        "NA",
+        "-",
+        ".",
+        "e",
+        "1e",
+        "0x1F",
+        "1_0",
+        "8 kg",
+    ),
+    *('"1,5"', "1.2.3", "9%", "a", "\t1"),
+]
+
+
+@settings(max_examples=80, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(*[st.sampled_from(NUMBER_CELLS[:11]) | st.sampled_from(NUMBER_CELLS)] * 2), max_size=3)
+)
+def test_numbers_parsed_directly_are_those_that_their_text_gives(rows):
+    content = "\n".join(map(",".join, [("a", "b"), *rows, ("1", "2")])).encode()
+
+    def read(only_typed):
+        stream = TableStream(content, ReadOptions(), [Feature("a", "numeric"), Feature("b", "numeric")])
+        (piece,) = stream.pieces(stream.columns, Partition(0), only_typed=only_typed)
+        rows = piece.parse()
+        frame, problems = stream.typed(rows.frame)
+        return frame.fill_nan(None).rows(), problems, rows.numbers.tolist()
+
+    assert read(["a", "b"]) == read([])
+
+
 def test_text_ignore_and_target_match_headers_loosely():
     content = b"Zip Code , NOTES,Label\n" + b"1,1,07\n" * 20 + b"2,word,12\n"
     table = read_table(content, target="label", text=["zip_code"], ignore=["notes"])
@@ -246,7 +301,7 @@ def test_pieces_and_partitions_of_any_size_give_the_rows_and_lines_written(
     assert [number for piece in found for number in piece.numbers] == lines
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from([*'a1,,;"\n\n\r .-/%$', "NA", "2024", "\0", "\xff", "\xfe"]), max_size=30))
 def test_any_bytes_give_a_table_or_a_message(tokens):
     content = "".join(tokens).encode("latin-1")

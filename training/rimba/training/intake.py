@@ -13,10 +13,13 @@ from rimba.runtime.encoding import Encoder
 from rimba.runtime.errors import Problem, RimbaError, SchemaError, quoted
 from rimba.runtime.schema import Feature, Task
 from rimba.runtime.tables import ReadOptions, Table, read_table
+from rimba.runtime.tables.headers import match_columns
+from rimba.runtime.tables.inference import are_dates
 from rimba.training.columns import infer_task, judge
 from rimba.training.examples import Examples, make_examples, more_examples
 
 _LISTED_NAMES = 8
+_FEW_LABELS = 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,7 @@ def take_in(source: Source, live: Card | None, say: Callable[[str], None]) -> In
         target=source.target,
         text=source.categorical,
         ignore=source.ignore,
+        despite_ignore=[name for name in (source.weight, source.group_by, source.order_by) if name],
         like=list(known.values()),
     )
     target = table.column(source.target)
@@ -68,7 +72,8 @@ def take_in(source: Source, live: Card | None, say: Callable[[str], None]) -> In
     kept = categorical | known.keys() | {table.column(name) for name in source.include}
 
     names, repeating = [], []
-    candidates = [column for column in frame if column.name not in (target, weight, group)]
+    ignored = match_columns(source.ignore, [order], table.name).values() if order else ()
+    candidates = [column for column in frame if column.name not in (target, weight, group, *ignored)]
     for column in candidates:
         verdict = judge(column)
         repeating += [column.name] * verdict.is_repeating_id
@@ -91,6 +96,11 @@ def take_in(source: Source, live: Card | None, say: Callable[[str], None]) -> In
     if task is None:
         task, reason = infer_task(frame[target])
         say(f"Task: {task}, because of {quoted(target)}: {reason}. To change that, give --task.")
+    _check_target(frame[target], task, is_chosen=source.task is not None)
+    if weight and _is_words(frame[weight]):
+        raise RimbaError(
+            f"{quoted(weight)} holds {_example(frame[weight])}; give --weight a column of numbers"
+        )
     try:
         examples = make_examples(
             frame[names],
@@ -103,11 +113,6 @@ def take_in(source: Source, live: Card | None, say: Callable[[str], None]) -> In
         keys = _keys(frame[key]) if (key := group or order) else None
     except SchemaError as error:
         raise _in_file(table, rows, error) from None
-    if examples.n_classes > max(20, len(rows) / 2):
-        raise RimbaError(
-            f"{quoted(target)} has {examples.n_classes:,} labels in {len(rows):,} rows, "
-            "too few of each to learn; check --target, or for a quantity give --task regression"
-        )
     say(_describe(examples.features))
     return Intake(examples, keys, repeating)
 
@@ -147,6 +152,47 @@ def _with_targets(table: Table, target: str, say: Callable[[str], None]) -> tupl
         return table.frame, rows
     say(f"Dropped {len(column) - len(rows):,} of {len(column):,} rows, which have no {quoted(target)}.")
     return table.frame.filter(has_target), rows
+
+
+def _check_target(column: pl.Series, task: Task, *, is_chosen: bool) -> None:
+    """Refuse a target that its task can't mean. Many labels with one row pass only if the user chose it."""
+    name = quoted(column.name)
+    if task == "regression":
+        if _is_words(column):
+            raise RimbaError(
+                f"{name} holds {_example(column)}, and a regression needs numbers; "
+                "check --target, or give --task classification"
+            )
+        return
+    counts = column.rename("label").value_counts()["count"]
+    n_labels, n_alone = len(counts), int((counts == 1).sum())
+    if n_labels <= _FEW_LABELS:
+        return
+    advice = (
+        "check --target, or for a quantity give --task regression"
+        if column.dtype.is_numeric()
+        else "check --target, and write a quantity as plain numbers"
+    )
+    found = f"{name} has {n_labels:,} labels in {len(column):,} rows, such as {_example(column)}"
+    if 2 * n_labels > len(column):
+        raise RimbaError(f"{found}: too few of each to learn; {advice}")
+    if not is_chosen:
+        advice += "; if they are classes, give --task classification"
+        if 2 * n_alone > n_labels and 10 * n_alone > len(column):
+            raise RimbaError(f"{found}, and {n_alone:,} of them have one row; {advice}")
+        if column.dtype.is_temporal() or (column.dtype == pl.String and are_dates(column.unique()).all()):
+            raise RimbaError(f"{found}, which are dates; {advice}")
+
+
+def _is_words(column: pl.Series) -> bool:
+    """Whether none of it is a number, so that the choice of column is at fault and not a cell."""
+    if column.dtype == pl.String:
+        return column.cast(pl.Float64, strict=False).null_count() == len(column)
+    return column.dtype.is_temporal()
+
+
+def _example(column: pl.Series) -> str:
+    return quoted(str(column.drop_nulls().last()))
 
 
 def _in_file(table: Table, rows: Array, error: SchemaError) -> RimbaError:

@@ -16,6 +16,9 @@ _COMPARED_NAMES = 1_000
 _CODE = r"^\s*(0[0-9]{2,}|[0-9]{19,})\s*$"
 _LABEL_CODE = r"^\s*(0[0-9]+|\+[0-9]+|[0-9]{19,})\s*$"
 """A day or an hour is often written 07, but a label 07 stays as it is written."""
+_WITH_UNIT = rf"^\s*-?{spellings.CURRENCY}?[0-9][0-9.,]*\s?[\pL°][\pL/²³]{{0,5}}\s*$"
+_MANY_AMOUNTS = 20
+"""Fewer, such as 36 months and 60 months, serve as well as categories."""
 _TOTAL = r"(?i)^\s*(grand )?(totals?|sum)\s*:?\s*$"
 
 
@@ -49,12 +52,14 @@ def infer(text: pl.Series, conventions: Conventions, *, is_target: bool = False)
     )
     if is_date := is_date and 2 * n_read <= n_cells:
         dates = _checked(text, conventions.dates(text), is_date=True)
-        n_read = n_cells if dates.problem is None else count(_is_date(cells))
+        n_read = n_cells if dates.problem is None else count(are_dates(cells))
     n_words = n_cells - n_read
     if n_words > max(FEW_WORDS * n_cells, min(2, n_cells // 4)):
         kind = "dates" if is_date else "numbers"
         notice = f"Read {quoted(text.name)} as text: {n_words:,} of its {n_cells:,} values aren't {kind}."
-        return Inferred(as_text(text), notice=notice if n_read > n_words else None)
+        return Inferred(
+            as_text(text), notice=notice if n_read > n_words else _describe_units(text.name, cells)
+        )
     return dates if is_date else _numbers(text, conventions, is_target)
 
 
@@ -77,10 +82,14 @@ def describe_lookalikes(text: pl.Series) -> str | None:
     return None
 
 
+def ends_in_total(column: pl.Series) -> bool:
+    return column.dtype == pl.String and column.tail(1).str.contains(_TOTAL).any()
+
+
 def is_total(frame: pl.DataFrame) -> bool:
     """Whether the last row says Total and holds the sum of a column above it."""
     texts = [column for column in frame if column.dtype == pl.String] if frame.height > 2 else []
-    if not any(column.tail(1).str.contains(_TOTAL).any() for column in texts):
+    if not any(map(ends_in_total, texts)):
         return False
     for column in texts:
         for mark in ("point", "comma"):
@@ -90,11 +99,21 @@ def is_total(frame: pl.DataFrame) -> bool:
     return False
 
 
-def _is_date(cells: pl.Series) -> pl.Series:
+def are_dates(cells: pl.Series) -> pl.Series:
     found = spellings.read_dates(cells, lambda: "day-first").is_not_null()
     for order in ("month-first", "year-first") if cells.str.contains(spellings.TWO_WAY_DATE).any() else ():
         found |= spellings.read_dates(cells, order.__str__).is_not_null()
     return found
+
+
+def _describe_units(name: str, distinct: pl.Series) -> str | None:
+    amounts = distinct.filter(distinct.str.contains(_WITH_UNIT))
+    if len(amounts) <= max(_MANY_AMOUNTS, len(distinct) / 2):
+        return None
+    return (
+        f"Read {quoted(name)} as text, since its values have units, such as {quoted(amounts.max())}; "
+        "if they are amounts, write them as plain numbers."
+    )
 
 
 def _numbers(text: pl.Series, conventions: Conventions, is_target: bool) -> Inferred:

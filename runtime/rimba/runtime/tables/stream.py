@@ -92,6 +92,11 @@ class TableStream:
         notices = [notice for reader in self.readers for notice in reader.notices]
         return list(dict.fromkeys(notices[:5] + self.conventions.notices))
 
+    @property
+    def row_labels(self) -> list[str]:
+        """The column in which a spreadsheet would say Total, if this table may be one."""
+        return self.columns[:1] if len(self.readers) == 1 and not self.readers[0].is_typed else []
+
     def column(self, name: str) -> str:
         return find_column(name, self.columns, self.name)
 

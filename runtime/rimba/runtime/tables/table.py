@@ -42,9 +42,9 @@ class Table:
         return self._readers[int(np.searchsorted(self._ends, row, "right"))].place(self._numbers[row])
 
     def error(self, problems: Sequence[Problem]) -> TableError:
-        """An error for problems in the frame's rows, which names the first line of each column at fault."""
+        """An error for problems in the frame's rows, which names the first of each kind and column."""
         problems = sorted(problems, key=lambda problem: problem.row or 0)
-        firsts = {problem.feature: problem for problem in reversed(problems)}
+        firsts = {problem.feature or problem.problem: problem for problem in reversed(problems)}
         listed = sorted(firsts.values(), key=lambda problem: problem.row or 0)[:_LISTED_PROBLEMS]
         lines = [describe_problem(self.name if p.row is None else self.locate(p.row), p) for p in listed]
         more = ["(and more problems after these)"] if len(problems) > len(listed) else []
@@ -58,14 +58,16 @@ def read_table(
     target: str | None = None,
     text: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    despite_ignore: Sequence[str] = (),
     like: Sequence[Feature] = (),
     features: Sequence[Feature] | None = None,
 ) -> Table:
     """Read a file, a folder, a glob, `-` for standard input, or the bytes of a CSV.
 
     Every column's type is inferred, except that those in `text` stay as they are written and those in
-    `ignore` are left out. The `target` is never a datetime, and keeps codes such as 07. Columns that are
-    among `like`, an earlier model's features, take their names, and categorical ones stay categorical.
+    `ignore` but not `despite_ignore` are left out. The `target` is never a datetime, and keeps codes such as
+    07. Columns that are among `like`, an earlier model's features, take their names, and categorical ones
+    stay categorical.
 
     With `features`, the frame has those, under their names and of their types, and the target.
     """
@@ -73,19 +75,17 @@ def read_table(
     stream = TableStream(source, options, features or (), [*([target] if target else []), *text, *ignore])
     target = None if target is None else stream.column(target)
     if features is None:
-        ignored = set(map(stream.column, ignore)) - {target}
+        ignored = set(map(stream.column, ignore)) - {target, *map(stream.column, despite_ignore)}
         _check_parts(stream)
         table = _gather(stream, [name for name in stream.columns if name not in ignored])
-        if is_total(table.frame):
-            table.notices.append(
-                f"Left out {table.locate(table.frame.height - 1)}, which is a row of totals."
-            )
-            table.frame = table.frame.head(-1)
+        _drop_total(table)
         stream.conventions = Conventions(options, stream.readers, partial(iter, [table.frame]))
         inferred = table.frame.columns
     else:
         inferred = [target] if target and target not in stream.feature_columns.values() else []
-        table = _gather(stream, [*stream.feature_columns.values(), *inferred])
+        table = _gather(stream, [*stream.feature_columns.values(), *inferred, *stream.row_labels])
+        if target:  # without one, a caller expects an answer for each row
+            _drop_total(table)
     earlier = match_columns(
         (feature.name for feature in like), [c for c in inferred if c != target], stream.name
     )
@@ -117,6 +117,12 @@ def read_table(
     table.frame = pl.DataFrame([column.alias(names.get(column.name, column.name)) for column in columns])
     table.notices[:0] = stream.notices
     return table
+
+
+def _drop_total(table: Table) -> None:
+    if is_total(table.frame):
+        table.notices.append(f"Left out {table.locate(table.frame.height - 1)}, which is a row of totals.")
+        table.frame = table.frame.head(-1)
 
 
 def _infer(stream: TableStream, text: pl.Series, is_target: bool, is_text: bool, is_code: bool) -> Inferred:
