@@ -16,9 +16,10 @@ from rimba.service.monitoring.series import METRICS, ROWS, SECONDS, Series
 from rimba.service.monitoring.sharing import shared_folder
 from rimba.service.monitoring.store import Slot, read_slots
 from rimba.service.monitoring.window import Window
+from rimba.service.settings import Settings
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-DEFAULT_WINDOW_SECONDS = 3600.0
+_DEFAULT_WINDOW_SECONDS = Settings().drift_window
 
 _log = logging.getLogger("rimba")
 
@@ -36,7 +37,9 @@ class Monitor:
     known model's name or "", and `route` and `reason` are constants.
     """
 
-    def __init__(self, folder: Path | None = None, *, window_seconds: float = DEFAULT_WINDOW_SECONDS) -> None:
+    def __init__(
+        self, folder: Path | None = None, *, window_seconds: float = _DEFAULT_WINDOW_SECONDS
+    ) -> None:
         """`folder` is the `shared_folder` of a server with several workers."""
         self._exits = ExitStack()
         self._folder = folder or self._exits.enter_context(shared_folder())
