@@ -1,13 +1,15 @@
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import ensemble, linear_model, tree
 from sklearn import preprocessing as prep
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, TunedThresholdClassifierCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -107,6 +109,39 @@ def test_a_search_and_a_pipeline_of_one_step_give_their_trees(numbers, tmp_path)
     assert load(publish(search.fit(*numbers), tmp_path, "m")).card.kind == "tree"
 
 
+@pytest.mark.parametrize(
+    "estimator, kind",
+    [
+        (FixedThresholdClassifier(ensemble.RandomForestClassifier(**FIVE), threshold=0.2), "forest"),
+        (
+            FixedThresholdClassifier(tree.DecisionTreeClassifier(max_depth=2), threshold=0.9, pos_label="no"),
+            "tree",
+        ),
+        (
+            make_pipeline(
+                prep.StandardScaler(), TunedThresholdClassifierCV(linear_model.LogisticRegression(), cv=2)
+            ),
+            "foreign",
+        ),
+        (make_pipeline(prep.StandardScaler(), RandomForestClassifier(5, threshold=0.2)), "foreign"),
+    ],
+)
+def test_a_decision_threshold_is_kept(estimator, kind, numbers, tmp_path):
+    X, y = numbers[0], np.where(numbers[1] > 1, "yes", "no")
+    model = load(publish(estimator.fit(X, y), tmp_path, "m"))
+    assert model.card.kind == kind
+    assert model.predict(X).tolist() == estimator.predict(X).tolist()
+    assert (model.predict(X) != model.classes[model.predict_proba(X).argmax(axis=1)]).any()
+
+
+def test_soft_voting_is_converted_at_its_defaults(numbers, tmp_path):
+    X, y = numbers[0][:, :2], numbers[1] > 0
+    voters = [("a", ensemble.RandomForestClassifier(**FIVE)), ("b", linear_model.LogisticRegression())]
+    voting = ensemble.VotingClassifier(voters, voting="soft").fit(X, y)
+    assert_same(load(publish(voting, tmp_path, "m")), voting, X, 1e-6)
+    assert voting.flatten_transform
+
+
 def preparation(encoder, imputer=None):
     text = make_pipeline(imputer, encoder) if imputer else encoder
     scaled = make_pipeline(SimpleImputer(add_indicator=True), prep.StandardScaler())
@@ -156,6 +191,21 @@ def test_a_regressor_of_an_array_answers_as_it_did_between_its_training_values(e
     assert model.predict(X[:0]).shape == (0,)
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize(
+    "booster", [xgboost.XGBClassifier(**FIVE, n_jobs=1), lightgbm.LGBMRegressor(**FIVE, n_jobs=1, verbose=-1)]
+)
+def test_a_booster_is_published_alone_or_in_a_pipeline(booster, birds, tmp_path):
+    X, y = birds[0], (birds[1] == "Adelie").astype(int)
+    model = load(publish(booster.fit(X[NUMBERS], y), tmp_path, "alone", data=X))
+    assert_same(model, booster, X[NUMBERS], 1e-5)
+    pipeline = make_pipeline(preparation(prep.OneHotEncoder()), booster).fit(X, y)
+    assert_same(load(publish(pipeline, tmp_path, "piped", data=X)), pipeline, X, 1e-5)
+    booster.set_params(enable_categorical=True).fit(X[TEXT].astype("category"), y)
+    with pytest.raises(RimbaError, match="need an encoder"):
+        publish(booster, tmp_path, "categories")
+
+
 def test_what_the_original_refuses_is_refused_by_row_and_feature(birds, tmp_path):
     X, y = birds[0].dropna(), birds[1][birds[0].notna().all(axis=1)]
     columns = make_column_transformer((prep.OrdinalEncoder(), TEXT), ("passthrough", NUMBERS))
@@ -201,6 +251,12 @@ def test_a_conversion_that_differs_is_refused_with_the_row(numbers, tmp_path):
         (lambda X, y: tree.DecisionTreeRegressor().fit(X, X), "several targets"),
         (lambda X, y: linear_model.Ridge().fit(X, X), "several targets"),
         (lambda X, y: LinearSVC().fit(X, y > 0), "no probabilities"),
+        (
+            lambda X, y: ensemble.HistGradientBoostingRegressor(max_iter=1, categorical_features=[1]).fit(
+                X, y
+            ),
+            "categorical splits",
+        ),
         (lambda X, y: KNeighborsClassifier().fit(X, y > 0), "loop"),
         (
             lambda X, y: make_pipeline(prep.FunctionTransformer(np.abs), linear_model.Ridge()).fit(X, y),

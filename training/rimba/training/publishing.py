@@ -51,7 +51,7 @@ def model_file(estimator: Any, sample: Sample | None, destination: Destination) 
     from rimba.training.interop import admission, scikit
 
     original = Original(estimator, sample)
-    if isinstance(estimator, scikit.TREE_MODELS):
+    if isinstance(original.scorer, scikit.TREE_MODELS):
         return admission.admit(scikit.convert_trees(original, sample), sample, destination)
     from rimba.training.interop.pipelines import admit_estimator
 

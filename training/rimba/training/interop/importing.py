@@ -116,18 +116,16 @@ def _from_onnx(job: Import, say: Callable[[str], None]) -> bytes:
         )
         bare = bared(model, slots, outputs)
         original = own_answers(bare, slots, outputs)
-        original(
-            np.ones((2, len(slots)))
-        )  # says more clearly than loading would what is wrong with its outputs
+        # A first run says what is wrong with its outputs more clearly than loading would.
+        original(np.ones((2, len(slots))))
     except (ValueError, TypeError, IndexError, KeyError) as error:
         raise ArtefactError(
             str(error) if isinstance(error, RimbaError) else f"it is damaged ({error})"
         ) from None
     rows = generated_rows(features, thresholds_of(model.graph))
     probes = [rows, *with_gaps(rows, features)]
-    return admit(
-        Conversion(card, wrap(bare, slots, outputs), original, probes, FLOAT32_TOLERANCE), sample, destination
-    )
+    body = wrap(bare, slots, outputs, card.decision)
+    return admit(Conversion(card, body, original, probes, FLOAT32_TOLERANCE), sample, destination)
 
 
 def _as_it_is(loaded: Model, model: Any) -> Conversion:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from rimba.runtime.arrays import Array
-from rimba.runtime.card import Card
+from rimba.runtime.card import Card, Decision
 from rimba.runtime.errors import RimbaError
 from rimba.runtime.forest import Scores
 from rimba.runtime.schema import Feature, Label
@@ -26,6 +28,32 @@ def innermost(estimator: Any) -> Any:
     steps = [step for _, step in getattr(estimator, "steps", ()) if step not in (None, "passthrough")]
     inner = steps[0] if len(steps) == 1 else getattr(estimator, "best_estimator_", None)
     return estimator if inner is None else innermost(inner)
+
+
+def _last_step(estimator: Any) -> Any:
+    return _last_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
+
+
+def _without_threshold(estimator: Any, classes: Sequence[Label]) -> tuple[Any, Decision]:
+    """The part that gives the probabilities, and how they become a label."""
+    last = _last_step(estimator)
+    if not isinstance(last, FixedThresholdClassifier | TunedThresholdClassifierCV):
+        return estimator, last.learned_.decision if hasattr(last, "learned_") else Decision()
+    if last.response_method == "decision_function":
+        raise RimbaError("its threshold is not on a probability; use response_method='predict_proba'")
+    if isinstance(last, FixedThresholdClassifier):
+        label, threshold = last.pos_label, 0.5 if last.threshold == "auto" else last.threshold
+    else:
+        label, threshold = last._curve_scorer._get_pos_label(), last.best_threshold_
+    decision = Decision(1 if label is None else classes.index(label), float(threshold))
+    return _with_last_step(estimator, getattr(last, "estimator_", last.estimator)), decision
+
+
+def _with_last_step(estimator: Any, step: Any) -> Any:
+    if not hasattr(estimator, "steps"):
+        return step
+    *before, (name, last) = estimator.steps
+    return Pipeline([*before, (name, _with_last_step(last, step))])
 
 
 class Original:
@@ -52,15 +80,21 @@ class Original:
             if not hasattr(estimator, "predict_proba"):
                 raise RimbaError(f"this {kind} gives no probabilities; wrap it in CalibratedClassifierCV")
             self.classes = tuple(np.array(estimator.classes_.tolist()).tolist())
+        scorer, self.decision = _without_threshold(estimator, self.classes or ())
+        self.scorer = innermost(scorer)
+        """What is converted. The answers to check against are the whole estimator's."""
         self.is_named = hasattr(estimator, "feature_names_in_")
         self.names: list[str] = (
             list(map(str, estimator.feature_names_in_))
             if self.is_named
             else names_by_position(estimator.n_features_in_, sample)
         )
+        if sample and sample.names and type(estimator).__module__.startswith("lightgbm"):
+            given = {name.replace(" ", "_"): name for name in sample.names}  # as it respells them
+            self.names = [given.get(name, name) for name in self.names]
 
     def card(self, features: Sequence[Feature], **fields: Any) -> Card:
-        last = self.estimator.steps[-1][1] if hasattr(self.estimator, "steps") else self.estimator
+        last = _last_step(self.scorer)
         given = {
             name: value if isinstance(value, str | bool | int | float) else str(value)[:200]
             for name, value in last.get_params(deep=False).items()
@@ -71,6 +105,7 @@ class Original:
             target=UNNAMED,
             classes=self.classes,
             features=tuple(features),
+            decision=self.decision,
             parameters={"estimator": f"{type(last).__module__.partition('.')[0]}.{type(last).__name__}"}
             | {name: float(value) if isinstance(value, float) else value for name, value in given.items()},
             **fields,

@@ -11,7 +11,6 @@ from skl2onnx.common import data_types as types
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import OrdinalEncoder
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.errors import ArtefactError, RimbaError
@@ -21,7 +20,8 @@ from rimba.runtime.messages import parse_model
 from rimba.runtime.schema import UNSEEN
 from rimba.training.interop import converters, steps
 from rimba.training.interop.admission import FLOAT32_TOLERANCE, Conversion, OriginalError, admit
-from rimba.training.interop.building import Builder
+from rimba.training.interop.boosters import register_boosters
+from rimba.training.interop.building import ML, Builder
 from rimba.training.interop.originals import Original
 from rimba.training.interop.probing import generated_rows, thresholds_of, with_gaps
 from rimba.training.interop.reading import read_outputs
@@ -31,6 +31,7 @@ from rimba.training.interop.slots import Slot, read_slots
 from rimba.training.interop.wrapping import bared, wrap
 from rimba.training.succession import Destination
 
+_OPERATOR_SETS = {"": 21, ML: 3}
 _CENTRES_AND_SPREADS = (("mean_", "scale_"), ("center_", "scale_"), ("data_min_", "data_range_"))
 
 
@@ -48,7 +49,8 @@ class _Columns:
 def admit_estimator(original: Original, sample: Sample | None, destination: Destination) -> bytes:
     """In float64 where skl2onnx can, since a scaler in float32 moves values across thresholds."""
     columns = _Columns(booleans=set(sample.booleans if sample else ()))
-    _survey(original.estimator, original.names, columns)
+    _survey(original.scorer, original.names, columns)
+    register_boosters()
     errors = []
     for dtype in (np.float64, np.float32):
         try:
@@ -82,7 +84,7 @@ def _convert(original: Original, columns: _Columns, dtype: Any) -> Conversion:
         )
         for i, slot in enumerate(slots)
     ]
-    body = wrap(bared(model, slots, outputs), guarded, outputs)
+    body = wrap(bared(model, slots, outputs), guarded, outputs, original.decision)
     card = original.card(features, kind="foreign", rows=0, trees=n_trees)
     return Conversion(
         card, body, answer, [rows, *with_gaps(rows, features)], FLOAT32_TOLERANCE, original.on_sample()
@@ -100,18 +102,20 @@ def _to_onnx(original: Original, columns: _Columns, dtype: Any) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             converted = skl2onnx.convert_sklearn(
-                original.estimator,
+                original.scorer,
                 initial_types=inputs,
+                target_opset=_OPERATOR_SETS,
                 custom_conversion_functions=dict.fromkeys(TREE_MODELS, converters.convert_forest)
-                | {SimpleImputer: steps.convert_imputer, OrdinalEncoder: steps.convert_ordinals},
+                | steps.CONVERTERS,
                 custom_shape_calculators=dict.fromkeys(TREE_MODELS, converters.declare_outputs)
                 | {SimpleImputer: steps.declare_imputed},
             )
     except Exception as error:  # its errors share no base class
-        cause = " ".join(str(error).split())[:300]
+        cause = " ".join(str(error).split()).partition(". ")[0][:300]
+        kind = type(original.scorer).__name__
         raise ArtefactError(
-            f"skl2onnx can't convert this {type(original.estimator).__name__} ({cause}); replace that step, "
-            "or for XGBoost or LightGBM, convert it with onnxmltools and run `rimba import`"
+            f"skl2onnx can't convert this {kind} ({cause}); "
+            "mend or replace that step, or train on the table with `rimba train`"
         ) from None
     model = parse_model(converted.SerializeToString())
     if dtype == np.float64:

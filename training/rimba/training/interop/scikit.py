@@ -42,7 +42,7 @@ _LEAST_WEIGHT = 1e-100
 
 
 def convert_trees(original: Original, sample: Sample | None) -> Conversion:
-    estimator, names = original.estimator, original.names
+    estimator, names = original.scorer, original.names
     is_boolean = np.array([sample is not None and name in sample.booleans for name in names])
     forest = forest_of(estimator, is_boolean)
     features = [

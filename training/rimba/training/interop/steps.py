@@ -1,10 +1,14 @@
-"""Converters for the common steps of a pipeline whose missing values skl2onnx refuses or gets wrong."""
+"""Converters for the common steps of a pipeline that skl2onnx refuses or gets wrong."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from skl2onnx import get_model_alias
 from skl2onnx.common._registration import get_converter
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor, VotingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OrdinalEncoder
 
 from rimba.training.interop.building import unused_name
 from rimba.training.interop.converters import building, dtype_of
@@ -35,9 +39,8 @@ def convert_imputer(scope: Any, operator: Any, container: Any) -> None:
         else:
             is_missing = builder.op("IsNaN", values)
         typed = np.array(list(map(str, fills)), object) if dtype.kind == "O" else fills.astype(dtype)
-        kept = [
-            i for i, fill in enumerate(fills) if fill == fill
-        ]  # it drops a column that was always missing
+        # It drops a column that was always missing.
+        kept = [i for i, fill in enumerate(fills) if fill == fill]
         parts = [builder.columns(builder.op("Where", is_missing, typed, values), kept)]
         if imputer.add_indicator and len(imputer.indicator_.features_):
             parts.append(builder.cast(builder.columns(is_missing, imputer.indicator_.features_), dtype))
@@ -48,7 +51,7 @@ def convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
     """Text is looked up in a table of the encoder's own answers. skl2onnx's numbers a missing value."""
     encoder = operator.raw_operator
     if any(dtype_of(each).kind != "O" for each in operator.inputs):
-        get_converter(get_model_alias(type(encoder)))(scope, operator, container)
+        _convert_as_usual(scope, operator, container)
         return
     keys = [list(map(str, categories)) for categories in encoder.categories_]
     known = np.column_stack(
@@ -70,3 +73,28 @@ def convert_ordinals(scope: Any, operator: Any, container: Any) -> None:
             found = builder.op("LabelEncoder", builder.columns(text, [i]), **rows)
             columns.append(builder.op("Gather", table[: len(own) + 1, i], found))
         builder.cast(builder.join(columns), dtype_of(operator.outputs[0]), operator.outputs[0].full_name)
+
+
+def convert_voting(scope: Any, operator: Any, container: Any) -> None:
+    """skl2onnx refuses the default of `flatten_transform`, which has no bearing on predictions."""
+    operator.raw_operator = copy.copy(operator.raw_operator).set_params(flatten_transform=False)
+    _convert_as_usual(scope, operator, container)
+
+
+def convert_boosting(scope: Any, operator: Any, container: Any) -> None:
+    if operator.raw_operator.is_categorical_ is not None:
+        raise NotImplementedError("it takes the categorical splits of histogram boosting for numeric ones")
+    _convert_as_usual(scope, operator, container)
+
+
+def _convert_as_usual(scope: Any, operator: Any, container: Any) -> None:
+    get_converter(get_model_alias(type(operator.raw_operator)))(scope, operator, container)
+
+
+CONVERTERS = {
+    SimpleImputer: convert_imputer,
+    OrdinalEncoder: convert_ordinals,
+    VotingClassifier: convert_voting,
+    HistGradientBoostingClassifier: convert_boosting,
+    HistGradientBoostingRegressor: convert_boosting,
+}

@@ -53,7 +53,7 @@ def bared(model: Any, slots: Sequence[Slot], outputs: Outputs) -> Any:
     return bare
 
 
-def wrap(bare: Any, slots: Sequence[Slot], outputs: Outputs) -> Any:
+def wrap(bare: Any, slots: Sequence[Slot], outputs: Outputs, decision: Decision) -> Any:
     bare = _upgraded(bare)
     model = empty_model("foreign", versions_of(bare))
     builder = Builder(model.graph, "")
@@ -77,7 +77,7 @@ def wrap(bare: Any, slots: Sequence[Slot], outputs: Outputs) -> Any:
         )
     if outputs.classes:
         builder.op("Identity", scores, output=PROBABILITIES)
-        add_decision(model.graph, len(outputs.classes), Decision())
+        add_decision(model.graph, len(outputs.classes), decision)
     else:
         builder.op(
             "Reshape", scores, [-1], output=builder.declare(model.graph.output, PREDICTION, np.float64)
