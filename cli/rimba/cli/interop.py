@@ -43,7 +43,7 @@ def import_(
 ) -> None:
     """Publish a model from another tool, once it has been checked against the original."""
     from rimba.cli import summary
-    from rimba.runtime.model import load_file
+    from rimba.runtime.artefact import read_artefact
     from rimba.runtime.tables import ReadOptions
     from rimba.training.interop.importing import Import, import_file
     from rimba.training.succession import Destination
@@ -59,9 +59,9 @@ def import_(
         ignore=ignore or (),
     )
     path = import_file(job, lambda notice: print(notice, file=sys.stderr))
-    model = load_file(path)
-    published = f"Published {path} ({summary.size(model.n_bytes)}{', held' if hold else ''})."
-    print("\n\n".join([summary.headline(model.card), summary.features(model.card), published]))
+    card, _ = read_artefact(path.read_bytes())
+    published = f"Published {path} ({summary.size(path.stat().st_size)}{', held' if hold else ''})."
+    print("\n\n".join([summary.headline(card), summary.features(card), published]))
 
 
 def export(

@@ -86,9 +86,10 @@ def content_crc(message: Any, crc: int) -> int:
         if field.cpp_type == FieldDescriptor.CPPTYPE_MESSAGE:
             for each in values:
                 crc = content_crc(each, crc)
-        elif field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
-            texts = [each.encode() if isinstance(each, str) else each for each in values[:]]
-            crc = zlib.crc32(b"\0".join(texts), crc)
+        elif field.type == FieldDescriptor.TYPE_BYTES:
+            crc = zlib.crc32(b"\0".join(values[:]), crc)
+        elif field.type == FieldDescriptor.TYPE_STRING:  # text that isn't UTF-8 comes as bytes
+            crc = zlib.crc32(b"\0".join(each.encode() if type(each) is str else each for each in values), crc)
         else:
             crc = zlib.crc32(np.asarray(values, _NUMBER_TYPES.get(field.cpp_type, "<i8")).tobytes(), crc)
     return crc
