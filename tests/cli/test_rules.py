@@ -78,6 +78,20 @@ def test_a_surrogates_fidelity_is_what_its_rules_achieve_on_real_rows(penguins_m
     assert found["fidelity"]["is_simulated"] == (not options) and len(found["rules"]) <= 8
 
 
+def test_a_forest_that_seldom_gives_its_rare_class_is_imitated_in_its_probabilities(tmp_path):
+    random = np.random.default_rng(0)
+    calls = random.integers(10, size=3_000)
+    frame = pl.DataFrame({"calls": calls, "y": random.random(3_000) < np.where(calls > 7, 0.25, 0.01)})
+    model = trained(tmp_path, frame)
+    found = rules_of(model.path, "--depth", 1)
+    assert [(each["rule"], each["prediction"]) for each in found["rules"]] == [
+        ("calls ≤ 7", False),
+        ("calls > 7", False),
+    ]
+    assert [each["probability"] for each in found["rules"]] == pytest.approx([0.99, 0.75], abs=0.04)
+    assert found["fidelity"]["metric"] == "r2" and found["fidelity"]["value"] > 0.9
+
+
 def test_any_one_tree_of_a_forest_can_be_read(penguins_model):
     forest = load(penguins_model).forest
     assert len(rules_of(penguins_model, "--tree", 99)["rules"]) == (len(forest.tree(99).nodes) + 1) // 2

@@ -1,7 +1,6 @@
 """Gathers what the report says, from the card and from a table if there is one, and fills the template."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import jinja2
@@ -17,7 +16,7 @@ from rimba.training.curves import curves_of
 from rimba.training.examples import Examples
 from rimba.training.importance import permutation_importance
 from rimba.training.report import effect_charts, score_charts
-from rimba.training.report.canvas import GREEN, GREY, PALETTE, colour_of, styled
+from rimba.training.report.canvas import PALETTE, colour_of, styled
 from rimba.training.report.effect_charts import Dots, shown_classes
 from rimba.training.report.effects import MAX_CATEGORIES, axes_of, dependence
 from rimba.training.understanding import phrases
@@ -103,8 +102,7 @@ def _of_the_trees(model: Model, card: Card, sample: Examples | None) -> dict[str
 
 
 def _tree(outline: Outline) -> dict[str, Any]:
-    tint = partial(_tint, outline.card, [box.prediction for box in outline.boxes])
-    return {"outline": outline, "wording": outline.wording(4), "tint": tint}
+    return {"outline": outline, "wording": outline.wording(4), "tints": _tints(outline)}
 
 
 def _tiles(card: Card, retest: Scorecard | None) -> list[tuple[str, float, float | None, float | None]]:
@@ -211,11 +209,20 @@ def _effect_charts(model: Model, card: Card, rows: Floats, dots: Dots | None) ->
     }
 
 
-def _tint(card: Card, predictions: list[Any], prediction: Any) -> str:
-    """A node's colour: its class's, or the greener the higher its value."""
-    if card.n_classes == 2:
-        return GREEN if prediction == (card.classes or ())[card.decision.positive or 0] else GREY
-    if card.classes:
-        return colour_of(card.classes.index(prediction), card.n_classes)
-    place = (prediction - min(predictions)) / ((max(predictions) - min(predictions)) or 1)
-    return f"color-mix(in srgb, #0d5a40 {15 + 85 * place:.0f}%, #dff0e7)"
+def _tints(outline: Outline) -> dict[int, str]:
+    """Each box's colour: its class's, or the greener the higher its value or its positive class's chance."""
+    card, boxes = outline.card, {box.number: box for box in outline.boxes}
+    if card.classes and card.n_classes != 2:
+        return {n: colour_of(card.classes.index(box.prediction), card.n_classes) for n, box in boxes.items()}
+    positive = card.classes and card.classes[card.decision.positive or 0]
+    values = np.array(
+        [
+            box.prediction if box.probability is None else abs((box.prediction != positive) - box.probability)
+            for box in outline.boxes
+        ]
+    )
+    places = (values - values.min()) / (np.ptp(values) or 1)
+    return {
+        n: f"color-mix(in srgb, #0d5a40 {10 + 90 * place:.0f}%, #e6ebe8)"
+        for n, place in zip(boxes, places, strict=True)
+    }

@@ -33,6 +33,8 @@ def roc(points: Points) -> Markup:
 
 def calibration(points: Points, outcome: str) -> Markup:
     axes = _unit_square("Predicted probability", outcome)
+    reach = min(1.3 * float(np.max(points)), 1) or 1  # a rare class's points would huddle in a corner
+    axes.set(xlim=(0, reach), ylim=(0, reach))
     axes.plot(*np.transpose(points), "o-", color=GREEN, markersize=4, clip_on=False)
     return to_svg(axes)
 

@@ -21,6 +21,7 @@ from rimba.training.understanding.phrases import counted, number, percent
 SURROGATE_DEPTH = 3
 _SIMULATED_ROWS, _MAX_ROWS = 8_000, 40_000
 _MIN_ROWS = 8
+_SELDOM = 0.05
 
 
 class Box(NamedTuple):
@@ -110,7 +111,12 @@ def _surrogate(model: Model, depth: int, matrix: Floats | None) -> Outline:
         raise RimbaError(f"a surrogate needs {_MIN_ROWS} rows or more; give a larger table, or no --data")
     else:
         matrix = matrix[np.random.default_rng(0).permutation(len(matrix))[:_MAX_ROWS]]
-    imitated = Examples(card.features, matrix, card.target, model.score(matrix).predictions, card.classes)
+    scores = model.score(matrix)
+    imitated = Examples(card.features, matrix, card.target, scores.predictions, card.classes)
+    # A forest that nearly always gives one of two classes is told apart only by its probabilities.
+    is_one_sided = card.n_classes == 2 and abs(scores.predictions.mean() - 0.5) > 0.5 - _SELDOM
+    if is_one_sided and scores.probabilities is not None:
+        imitated = Examples(card.features, matrix, card.target, scores.probabilities[:, 1].copy(), None)
     fitted, held = map(imitated.take, np.split(np.arange(len(matrix)), [len(matrix) * 3 // 4]))
     # With many classes, Gini peels them off one at a time, and entropy divides them evenly.
     criterion = "entropy" if card.n_classes > 2 else "auto"
@@ -118,9 +124,9 @@ def _surrogate(model: Model, depth: int, matrix: Floats | None) -> Outline:
     # Pruning by its own rows drops only the splits whose two sides predict the same.
     learned = learn(fitted, parameters, validation=fitted)
     fidelity = _fidelity(held, learned.score(held.matrix), is_simulated)
-    boxes = list(_boxes(card, learned.forest, Decision(), math.inf))
+    boxes = list(_boxes(card, learned.forest, card.decision if is_one_sided else Decision(), math.inf))
     unit = "simulated row" if is_simulated else "row"
-    return Outline(card, boxes, _surrogate_caption(depth, fidelity, unit), unit, fidelity)
+    return Outline(card, boxes, _surrogate_caption(card, depth, fidelity, unit), unit, fidelity)
 
 
 def _fidelity(held: Examples, scores: Scores, is_simulated: bool) -> Fidelity:
@@ -131,11 +137,12 @@ def _fidelity(held: Examples, scores: Scores, is_simulated: bool) -> Fidelity:
     return Fidelity(metric, value, baseline, len(held.targets), is_simulated)
 
 
-def _surrogate_caption(depth: int, fidelity: Fidelity, unit: str) -> str:
+def _surrogate_caption(card: Card, depth: int, fidelity: Fidelity, unit: str) -> str:
     metric, value, baseline, n_rows, _ = fidelity
     rows = counted(n_rows, f"other {unit}")
     if metric == "r2":
-        found = f"its R² against the forest's predictions for {rows} is {value:.3f}."
+        what = "probabilities" if card.classes else "predictions"
+        found = f"its R² against the forest's {what} for {rows} is {value:.3f}."
     else:
         found = (
             f"it agrees with the forest on {percent(value)} of {rows}, where one fixed answer would "
