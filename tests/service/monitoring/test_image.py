@@ -1,4 +1,4 @@
-"""The serving image's install steps, run as the Dockerfile gives them, in a new environment."""
+"""The images' install steps, run as the Dockerfile gives them, in new environments."""
 
 import json
 import os
@@ -10,6 +10,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
+
+from rimba.training.demo import PENGUINS
 
 ROOT = Path(__file__).parents[3]
 
@@ -22,16 +25,14 @@ def stage(name):
     return re.findall(r"^([A-Z]+) (.*)", text[1], re.M)
 
 
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
+def build(folder, instructions):
     """The new environment's `bin`. Its sources are gone, as they are from the image."""
-    folder = tmp_path_factory.mktemp("image")
     context = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M)
     sources, programs = folder / "src", folder / "rimba/bin"
     sources.mkdir()
     path = os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]])
     env = os.environ | {"PATH": path}
-    for word, rest in stage("build-serving"):
+    for word, rest in instructions:
         if word == "COPY":
             for name in context if rest == ". ." else rest.split()[:-1]:
                 assert name in context
@@ -46,12 +47,18 @@ def programs(tmp_path_factory):
     return programs
 
 
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The serving image's."""
+    return build(tmp_path_factory.mktemp("image"), stage("build-serving"))
+
+
 def test_the_serving_group_is_part_of_the_dependencies():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     assert set(project["dependency-groups"]["serving"]) < set(project["project"]["dependencies"])
 
 
-def test_it_has_no_compiler_or_learner(programs):
+def test_the_serving_image_has_no_compiler_or_learner(programs):
     installed = {path.name for path in programs.parent.glob("lib/python*/site-packages/*")}
     assert {"rimba", "onnxruntime"} <= installed
     assert not installed & {"numba", "llvmlite", "sklearn", "scipy", "skl2onnx", "pyarrow"}
@@ -91,3 +98,18 @@ def test_it_serves_every_kind_of_request_and_passes_its_health_check(programs, s
     server.stop()
     failed = subprocess.run([programs / program, *arguments], env=env, capture_output=True, text=True)
     assert (failed.returncode, failed.stderr[:9]) == (1, "no answer")
+
+
+def test_the_training_image_runs_composes_command_with_the_declared_dependencies_alone(tmp_path):
+    programs = build(tmp_path, stage("build-serving") + stage("build-training"))
+    command = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["train"]["command"]
+    variables = dict(pair.split("=") for pair in dict(stage("training"))["ENV"].split())
+    env = os.environ | {name: f"{tmp_path}{folder}" for name, folder in variables.items()}
+    for arguments in (
+        [word.removeprefix("/") for word in command],
+        ["score", "models/penguins", PENGUINS, "--output", "scores.parquet"],
+        ["report", "models/penguins", "--output", "report.html"],
+    ):
+        subprocess.run([programs / "rimba", *arguments], check=True, cwd=tmp_path, env=env)
+    assert list(tmp_path.glob("cache/*/*.nbc"))
+    assert (tmp_path / "scores.parquet").stat().st_size and "<svg" in (tmp_path / "report.html").read_text()
