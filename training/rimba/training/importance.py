@@ -10,7 +10,6 @@ from rimba.runtime.schema import spans_of
 from rimba.runtime.threads import in_threads
 from rimba.training.core.coding import unit_of
 from rimba.training.examples import Examples
-from rimba.training.heldout import TreeSums
 from rimba.training.metrics import squared_errors, trivial_scores
 
 
@@ -30,12 +29,17 @@ def permutation_importance(
     targets, n_classes = examples.targets, forest.n_classes
     unit = 1.0 if n_classes else unit_of(targets)
 
+    n_trees = np.full(len(targets), forest.n_trees)
+    if len(out_of_bag):
+        n_trees = np.unpackbits(out_of_bag, axis=1, count=len(targets), bitorder="little").sum(axis=0)
+    weights = (n_trees > 0) * (1.0 if examples.weights is None else examples.weights)
+
     def loss(matrix: Array) -> float:
-        sums = TreeSums(forest, matrix, 1)
-        sums.add(range(forest.n_trees), out_of_bag)
-        errors = squared_errors(targets, to_scores(sums.means(), n_classes, Decision()), unit)
-        weights = ~np.isnan(errors) * (1.0 if examples.weights is None else examples.weights)
-        return float(np.nansum(errors * weights) / (weights.sum() or 1))
+        means = np.zeros((len(matrix), forest.values.shape[1]))
+        traversal.add_trees(forest, matrix, range(forest.n_trees), means, chosen=out_of_bag)
+        means /= np.maximum(n_trees, 1)[:, None]
+        errors = squared_errors(targets, to_scores(means + forest.offset, n_classes, Decision()), unit)
+        return float(np.sum(errors * weights) / (weights.sum() or 1))
 
     def shuffled_loss(trial: tuple[slice, int]) -> float:
         span, repeat = trial
