@@ -10,7 +10,7 @@ import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Card
-from rimba.runtime.forest import LEAF, MAX_COLUMNS, NODE, NUMBER, SET, Forest, value_width
+from rimba.runtime.forest import MAX_COLUMNS, NODE, NUMBER, SET, Forest, value_width
 from rimba.runtime.graph import BRANCH_LEQ, BRANCH_MEMBER, OFFSET, SPARE_MEMBER, VALUE_TABLE, mirrored
 from rimba.runtime.messages import tensor_array
 from rimba.runtime.schema import columns_of
@@ -52,25 +52,22 @@ def read_forest(graph: Any, leaf_weights: Floats, n_columns: int, n_classes: int
     require(n_columns <= MAX_COLUMNS, "it has too many columns")
     operators = tree_operators(graph)
     require(len(operators) > 0, "it has no trees")
-    runs, roots, outputs = [], [], []
-    n_nodes = n_leaves = 0
-    for operator in operators:
-        outputs.append(tensor_array(operator["leaf_weights"].t, "f8").ravel())
-        nodes, tree_roots = _read_nodes(operator, len(outputs[-1]), n_columns, value_width(n_classes) == 1)
-        nodes["child"] += np.where(nodes["kind"] == LEAF, np.uint32(n_leaves), np.uint32(n_nodes))
-        runs.append(nodes.view(np.uint8))
-        roots.append(tree_roots + n_nodes)
-        n_nodes, n_leaves = n_nodes + len(nodes), n_leaves + len(outputs[-1])
-    nodes = np.concatenate(runs).view(NODE)
-    leaves = np.flatnonzero(nodes["kind"] == LEAF)
-    leaf_ids = nodes["child"][leaves]
-    require(len(leaf_weights) == n_leaves, "it lacks a training weight for each leaf")
-    require(
-        bool(np.all((leaf_weights > 0) & (leaf_weights < MAX_VALUE))), "a training weight is out of range"
-    )
-    nodes["threshold"][leaves] = leaf_weights[leaf_ids]
+    outputs = [tensor_array(operator["leaf_weights"].t, "f8").ravel() for operator in operators]
     values, rows = _read_values(graph, np.concatenate(outputs), n_classes)
-    nodes["child"][leaves] = rows[leaf_ids]
+    require(len(leaf_weights) == len(rows), "it lacks a training weight for each leaf")
+    require(leaf_weights.min() > 0 and leaf_weights.max() < MAX_VALUE, "a training weight is out of range")
+    # Each operator's nodes are finished in place, while they are in the cache.
+    nodes, roots = np.zeros(2 * len(rows), NODE), []
+    n_nodes = n_leaves = 0
+    for operator, count in zip(operators, map(len, outputs), strict=True):
+        run = nodes[n_nodes : n_nodes + 2 * count]
+        tree_roots, leaves = _read_splits(operator, run, n_columns, value_width(n_classes) == 1)
+        run["child"] += np.uint32(n_nodes)
+        run["child"][leaves] = rows[n_leaves : n_leaves + count]
+        run["threshold"][leaves] = leaf_weights[n_leaves : n_leaves + count]
+        roots.append(tree_roots + n_nodes)
+        n_nodes, n_leaves = n_nodes + 2 * count - len(tree_roots), n_leaves + count
+    nodes = nodes[:n_nodes]
     members, set_bounds = _read_sets(operators, nodes)
     bounds = np.append(np.concatenate(roots), n_nodes)
     forest = Forest(nodes, bounds, values, members, set_bounds, n_columns, n_classes)
@@ -98,15 +95,18 @@ def require(condition: bool, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int, summed: bool) -> tuple[Array, Array]:
-    """One operator's nodes and roots. A leaf's `child` is its id, and a set's `threshold` its split's id."""
+def _read_splits(operator: dict[str, Any], nodes: Array, n_columns: int, summed: bool) -> tuple[Array, Array]:
+    """Fill in one operator's splits, and return the places of its roots and of its leaves.
+
+    `nodes` has room for two a leaf. A set's `threshold` becomes its split's id.
+    """
     require(operator.keys() <= _ATTRIBUTES, "its trees have an unknown attribute")
     modes = tensor_array(operator["nodes_modes"].t, "u1").ravel()
     thresholds = tensor_array(operator["nodes_splits"].t, "f8").ravel()
     lists = [np.asarray(operator[f"nodes_{name}"].ints, np.int64) for name in _SPLIT_LISTS]
     columns, missing_left, true_leaf, true_id, false_leaf, false_id = lists
     roots = np.asarray(operator["tree_roots"].ints, np.int64)
-    n_splits = len(modes)
+    n_splits, n_leaves = len(modes), len(nodes) // 2
     require(all(len(entries) == n_splits for entries in [thresholds, *lists]), "its lists differ in length")
     require(len(operator["leaf_targetids"].ints) == n_leaves, "its lists differ in length")
     require(len(roots) > 0 and roots[0] == 0 and roots[-1] < n_splits, "a root is out of range")
@@ -125,31 +125,29 @@ def _read_nodes(operator: dict[str, Any], n_leaves: int, n_columns: int, summed:
     left = 2 * splits + tree_of + 1
     root_nodes = 2 * roots + np.arange(len(roots))
     tree_end = np.repeat(roots + sizes, sizes)
-    split_node, leaf_node = np.full(n_splits, -1), np.full(n_leaves, -1)
+    places = np.full(n_splits + n_leaves, -1)
+    split_node, leaf_node = places[:n_splits], places[n_splits:]
     split_node[roots] = root_nodes
     sides = ((true_leaf != 0, true_id, left + mirror), (false_leaf != 0, false_id, left + ~mirror))
     for is_leaf, ids, node in sides:
-        within = np.where(is_leaf, (ids >= 0) & (ids < n_leaves), (ids > splits) & (ids < tree_end))
+        within = is_leaf & (ids >= 0) & (ids < n_leaves) | ~is_leaf & (ids > splits) & (ids < tree_end)
         require(bool(within.all()), "a split's child is out of range")
-        leaf_node[ids[is_leaf]] = node[is_leaf]
-        split_node[ids[~is_leaf]] = node[~is_leaf]
+        places[ids + n_splits * is_leaf] = node
     # There are as many places as nodes, so if each node has one, no node has two.
-    whole = n_leaves == n_splits + len(roots) and split_node.min() >= 0 and leaf_node.min() >= 0
+    whole = n_leaves == n_splits + len(roots) and places.min() >= 0
     require(whole, "its splits don't form trees")
     targets = np.asarray(operator["leaf_targetids"].ints, np.int64)
     wanted = 0 if summed else np.searchsorted(root_nodes, leaf_node, "right") - 1
     is_counted_once = operator["n_targets"].i == (1 if summed else len(roots)) and np.all(targets == wanted)
     require(bool(is_counted_once), "a leaf's target is not its tree's")
 
-    nodes = np.zeros(n_splits + n_leaves, NODE)
-    nodes["child"][leaf_node] = np.arange(n_leaves)
     nodes["child"][split_node] = left
     nodes["kind"][split_node] = np.where(modes == BRANCH_MEMBER, SET, NUMBER)
     thresholds = np.where(mirror, mirrored(thresholds), thresholds)
     nodes["threshold"][split_node] = np.where(modes == BRANCH_MEMBER, splits, thresholds)
     nodes["column"][split_node] = columns
     nodes["missing_left"][split_node] = (missing_left != 0) ^ mirror
-    return nodes, root_nodes
+    return root_nodes, leaf_node
 
 
 def _read_values(graph: Any, outputs: Floats, n_classes: int) -> tuple[Floats, Array]:
@@ -157,7 +155,7 @@ def _read_values(graph: Any, outputs: Floats, n_classes: int) -> tuple[Floats, A
     constants = {tensor.name: tensor for tensor in graph.initializer}
     if value_width(n_classes) == 1:
         with np.errstate(all="ignore"):
-            values, rows = outputs[:, None] + _read_offset(graph), np.arange(len(outputs))
+            values, rows = outputs[:, None] + _read_offset(graph), np.arange(len(outputs), dtype="u4")
     else:
         values = tensor_array(constants[VALUE_TABLE], "f8").copy()
         require(values.shape[1:] == (n_classes,), "its table of probabilities has the wrong shape")
