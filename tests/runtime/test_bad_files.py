@@ -24,7 +24,7 @@ from rimba.runtime.drift import DriftMeter
 from rimba.runtime.errors import ArtefactError, RimbaError, SchemaError
 from rimba.runtime.forest import LEAF, NODE, NUMBER, SET, Forest
 from rimba.runtime.messages import parse_model
-from rimba.runtime.model import Model
+from rimba.runtime.model import Model, load
 from rimba.runtime.schema import Feature, columns_of
 
 INTEGERS = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 64, 65_536, 2**31, 2**32, 2**32 + 1, 2**63 - 1]
@@ -164,6 +164,19 @@ def use(model):
             model.intervals(matrix, scores, 0.8)
 
 
+def imported(content, folder, rng):
+    """Another tool's file, damaged and then brought in."""
+    from rimba.training.interop.importing import Import, import_file
+    from rimba.training.succession import Destination
+
+    model = parse_model(content)
+    for _ in range(rng.choice([1, 1, 2])):
+        change_graph(model, rng)
+    (folder / "last.onnx").write_bytes(model.SerializeToString())
+    destination = Destination(folder / "imported", f"m{rng.random()}")
+    return load(import_file(Import(file=folder / "last.onnx", destination=destination), lambda notice: None))
+
+
 def fuzz(folder, seed, seconds, max_cases=10**9):
     files = [path.read_bytes() for path in sorted(folder.glob("*/1/model.onnx"))]
     for content in files:
@@ -171,11 +184,16 @@ def fuzz(folder, seed, seconds, max_cases=10**9):
     outcomes, deadline = Counter(), time.monotonic() + seconds
     while outcomes.total() < max_cases and time.monotonic() < deadline:
         rng = random.Random(f"{seed} {outcomes.total()}")
+        is_import = rng.random() < 0.15
         try:
-            content = damaged(rng.choice(files), rng)
-            (folder / "last.onnx").write_bytes(content)
-            model = Model(content)
-        except ArtefactError:
+            if is_import:
+                model = imported((folder / "theirs.onnx").read_bytes(), folder, rng)
+            else:
+                content = damaged(rng.choice(files), rng)
+                (folder / "last.onnx").write_bytes(content)
+                model = Model(content)
+        except RimbaError as error:
+            assert is_import or isinstance(error, ArtefactError)
             outcomes["refused"] += 1
         else:
             use(model)
@@ -185,9 +203,11 @@ def fuzz(folder, seed, seconds, max_cases=10**9):
 
 def publish_samples(folder):
     import polars as pl
+    import skl2onnx
+    from sklearn.compose import make_column_transformer
     from sklearn.ensemble import GradientBoostingClassifier
     from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
     from rimba.training import DecisionTreeClassifier, RandomForestClassifier, RandomForestRegressor, publish
 
@@ -204,6 +224,13 @@ def publish_samples(folder):
     publish(boosted.fit(x.T, np.digitize(y, [0, 2])), folder, "boosted")
     piped = make_pipeline(StandardScaler(), RandomForestRegressor(**small))
     publish(piped.fit(x.T, y), folder, "piped")
+    rows = frame.select("a", "b", pl.col("c").str.head(1)).to_pandas()
+    columns = make_column_transformer((OneHotEncoder(), ["c"]), remainder="passthrough")
+    theirs = make_pipeline(columns, GradientBoostingClassifier(n_estimators=2, max_depth=2)).fit(
+        rows, np.digitize(y, [1])
+    )
+    graph = skl2onnx.to_onnx(theirs, rows.astype({"a": "f4", "b": "f4", "c": object}))
+    (folder / "theirs.onnx").write_bytes(graph.SerializeToString())
 
 
 def test_a_damaged_file_is_refused_or_sound(tmp_path):
