@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from rimba.runtime.threads import available_cpus
+from tests.service.wire import next_reply, post
 
 PREDICT = "/v1/models/plain:predict"
 BODY = b'{"instances": [[1, 2, 3]]}'
@@ -93,6 +94,20 @@ def test_serving_imports_no_compiler_learner_or_frame_library():
     assert not {"numba", "sklearn", "rimba.training", "polars", "pandas", "onnx"} & set(loaded.split())
 
 
+def test_onnxruntime_telemetry_is_off_before_it_is_imported():
+    """An import of onnxruntime ends the process here, so it never starts, whatever the outcome."""
+    code = (
+        "import os, sys\n"
+        "class Stop:\n"
+        "    def find_spec(name, *_):\n"
+        "        if name == 'onnxruntime': sys.exit(os.environ.get('ORT_DISABLE_TELEMETRY'))\n"
+        "sys.meta_path.insert(0, Stop)\n"
+        "import rimba.service.server"
+    )
+    env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.run([sys.executable, "-c", code], env=env, capture_output=True).stderr == b"1\n"
+
+
 def test_a_mistake_at_the_start_exits_2_with_the_remedy(rimba, shop_server, tmp_path):
     models = shop_server.models
     mistakes = {
@@ -150,6 +165,12 @@ def test_the_key_guards_everything_but_health(guarded):
         basic = b"Basic " + base64.b64encode(f"anyone:{key}".encode())
         assert status("authorization", f"Bearer {key}".encode()) == expected
         assert status("authorization", basic) == status("x-api-key", key.encode()) == expected
+    with socket.create_connection(("127.0.0.1", guarded.port)) as plain:
+        trusting = ssl.create_default_context(cafile=guarded.certificate)
+        with trusting.wrap_socket(plain, server_hostname="127.0.0.1") as connection:
+            for key, expected in [(KEY, 200), ("wrong", 401)]:  # each in one packet
+                connection.sendall(post(PREDICT, BODY, f"X-API-Key: {key}"))
+                assert next_reply(connection)[0] == expected
     assert status("authorization", "Basic =") == status("authorization", "Bearer") == 401
 
 
