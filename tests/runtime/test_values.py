@@ -130,8 +130,11 @@ def outcomes(ways, row):
         (ROW | {"placed": "2024-05-31T16:30:00Z"}, 1_000_000),
         (ROW | {"placed": "2024-05-31T16:30:00+02:00"}, 0),
         (ROW | {"placed": "2024-05-31T14:30:00-02:00"}, 1_000_000),
-        *[(ROW | {"city": city}, 0) for city in (" São Paulo ", "Sa\u0303o Paulo", "SÃO PAULO")],
-        *[(ROW | {"city": three}, 100) for three in (3, 3.0, "3")],
+        *[
+            (ROW | {"city": city}, 0)
+            for city in (" São Paulo ", "Sa\u0303o Paulo", "SÃO PAULO", "São\xa0Paulo")
+        ],
+        *[(ROW | {"city": three}, 100) for three in (3, 3.0, "3", "３")],
         *[(ROW | {"member": true}, 1_000) for true in (True, "True", "true")],
         (ROW | {"unit": "MW"}, 100_000),
     ],

@@ -118,9 +118,10 @@ class Categories:
 
 
 def _loosely(name: str) -> str:
-    """A name without its letter case or a whole number's `.0`."""
-    whole = _WHOLE_NUMBER.fullmatch(name)
-    return whole[1] if whole else name.casefold()
+    """A name without its letter case, its kinds of space, full-width forms or a whole number's `.0`."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    whole = _WHOLE_NUMBER.fullmatch(plain)
+    return whole[1] if whole else plain
 
 
 def _expected(what: str, value: object) -> BadValueError:
