@@ -16,6 +16,7 @@ from benchmarks.servers.load import running_rimba, write_calls, wrk
 from rimba.runtime.folder import add_version
 
 SECONDS, N_SWAPS = 300, 20
+_FAILURES = "rimba_model_load_failures_total"
 
 
 def run(data: Path | None) -> None:
@@ -31,17 +32,21 @@ def run(data: Path | None) -> None:
             for swap in range(1, N_SWAPS + 1):
                 if swap == N_SWAPS // 2:
                     add_version(folder / "models" / case.name, content[: len(content) // 2], held=False)
+                    while not _sample(client, server.url, _FAILURES) and not load.done():
+                        time.sleep(0.1)  # or the next version could hide it
                 time.sleep(max(0, started + swap * SECONDS / (N_SWAPS + 1) - time.monotonic()))
                 megabytes.append(_megabytes(server.pid))
                 number = add_version(folder / "models" / case.name, content, held=False).number
                 published = time.monotonic()
                 while _sample(client, server.url, "rimba_model_version") != number and not load.done():
                     time.sleep(0.1)
-                waits.append(time.monotonic() - published)
+                if not load.done():
+                    waits.append(time.monotonic() - published)
             totals = load.result()
             megabytes.append(_megabytes(server.pid))
-            n_counted = _sample(client, server.url, "rimba_model_load_failures_total")
+            n_counted = _sample(client, server.url, _FAILURES)
     report("failed requests", totals.n_failed, at_most=0, detail=f"of {totals.n_requests:,}")
+    report("swaps under load", len(waits), at_least=N_SWAPS)
     report("corrupt files counted", n_counted, at_least=1)
     report(
         "seconds from publishing to live, median",

@@ -1,12 +1,15 @@
 """Requests of one event-loop turn share a run of the model."""
 
 import asyncio
+import json
 
 import numpy as np
 import pytest
 
 from rimba.service.batching import Batcher
 from rimba.service.monitoring.monitor import Monitor
+from rimba.service.protocols.messages import Question
+from rimba.service.protocols.v1 import PREDICT
 from rimba.service.served import Served
 from rimba.service.settings import Limits
 
@@ -21,20 +24,26 @@ def together(shop_models, monkeypatch):
     monkeypatch.setattr(served.model, "score", lambda matrix: runs.append(len(matrix)) or score(matrix))
 
     async def submit(matrices):
-        batcher = Batcher(monitor)
-        return await asyncio.gather(*(batcher.submit(served, m) for m in matrices), return_exceptions=True)
+        batcher, outcomes = Batcher(monitor, lambda: None), asyncio.Queue()
+        for matrix in matrices:
+            batcher.submit(PREDICT, served, Question(matrix, []), outcomes.put_nowait)
+        return [await outcomes.get() for _ in matrices]
 
-    yield lambda *matrices: (asyncio.run(submit(matrices)), runs, score(X).probabilities)
+    yield lambda *matrices: (asyncio.run(submit(matrices)), runs, score(X).probabilities.tolist())
     monitor.close()
+
+
+def probabilities(response):
+    return json.loads(response.json[0])["probabilities"]
 
 
 def test_waiting_requests_are_scored_in_runs_of_bounded_size(together):
     outcomes, runs, expected = together(*np.split(X, 20))
     assert runs == [16, 16, 8]
-    assert (np.concatenate([scores.probabilities for scores in outcomes]) == expected).all()
+    assert [row for response in outcomes for row in probabilities(response)] == expected
 
 
 def test_a_request_that_the_engine_refuses_fails_alone(together):
     (first, bad, last), _, expected = together(X[:2], np.zeros((1, 4)), X[2:3])
     assert isinstance(bad, Exception)
-    assert (first.probabilities == expected[:2]).all() and (last.probabilities == expected[2:3]).all()
+    assert probabilities(first) + probabilities(last) == expected[:3]

@@ -1,10 +1,8 @@
 """Input past a limit is refused quickly, in a server whose memory is capped."""
 
 import gzip
-import http.client
 import io
 import json
-import socket
 import sys
 import time
 import zlib
@@ -16,6 +14,8 @@ import pyarrow as pa
 import pytest
 
 from rimba.service.settings import MEGABYTE
+from tests.service import wire
+from tests.service.wire import connect
 
 PREDICT = "/v1/models/plain:predict"
 ONE_ROW = b'{"instances": [[1, 2, 3]]}'
@@ -49,22 +49,14 @@ def the_worker_survives(capped, strict):
         assert not server.logs("worker_died") and not server.logs(status=500)
 
 
-def connect(server, data=b""):
-    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
-    connection.sendall(data)
-    return connection
-
-
 def head(length, *more):
-    return "\r\n".join(
-        [f"POST {PREDICT} HTTP/1.1", "Host: x", f"Content-Length: {length}", *more, "\r\n"]
-    ).encode()
+    return wire.head(PREDICT, length, *more)
 
 
 def read_reply(connection):
-    with connection, http.client.HTTPResponse(connection) as reply:
-        reply.begin()
-        return reply.status, reply.headers, json.loads(reply.read())
+    with connection:
+        status, headers, body = wire.next_reply(connection)
+    return status, headers, json.loads(body)
 
 
 def rows(n_rows):

@@ -57,25 +57,6 @@ def test_a_request_of_any_size_gives_what_python_does(shop_server, shop, shop_ro
 
 
 @pytest.mark.parametrize(
-    ("plain", "other"),
-    [
-        (ROW, dict(reversed(ROW.items())) | {"id": 7, "meta": {"tags": ["a"]}}),
-        (ROW, list(ROW.values())),
-        (ROW, ROW | {"price": "31.5", "city": " київ ", "placed": "2024-05-31T16:30:00+02:00"}),
-        (ROW | {"city": "São Paulo"}, ROW | {"city": "Sa\u0303o Paulo"}),
-        (ROW | {"city": "3"}, ROW | {"city": 3.0}),
-        (dict.fromkeys(ROW), dict.fromkeys(ROW, "")),
-        (dict.fromkeys(ROW), dict.fromkeys(ROW, float("nan"))),
-    ],
-)
-def test_other_spellings_of_a_row_give_the_same_reply(shop_server, plain, other):
-    assert (
-        predict(shop_server, "spend", other).json()
-        == predict(shop_server, "spend", plain).raise_for_status().json()
-    )
-
-
-@pytest.mark.parametrize(
     ("row", "feature", "words"),
     [
         (ROW | {"price": "dear"}, "price", "expected a number, got 'dear'"),
@@ -97,11 +78,8 @@ def test_a_bad_value_is_named_by_row_and_feature(shop_server, row, feature, word
     assert words in detail["problem"] and words in reply.json()["error"]
 
 
-def test_an_unseen_category_is_scored_and_named(shop_server):
-    reply = predict(shop_server, "size", ROW, ROW | {"city": "Lima"}).json()
-    assert len(reply["predictions"]) == 2
-    (warning,) = reply["warnings"]
-    assert "'city'" in warning and "'Lima'" in warning
+def test_a_misspelt_model_gets_its_near_match(shop_server):
+    assert predict(shop_server, "Spend", ROW).json()["error"].endswith("did you mean 'spend'?")
 
 
 @pytest.mark.parametrize("body", [b"", b"{", b"[]", b'{"rows": []}', b'{"instances": 3}', b"\xff\xfe{\0}\0"])

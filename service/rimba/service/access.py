@@ -4,19 +4,17 @@ import base64
 import hashlib
 import hmac
 
-from rimba.service.refusals import UnauthorisedError
-
 
 class Key:
     def __init__(self, key: str) -> None:
         self._digest = hashlib.sha256(key.encode()).digest()
 
-    def check(self, headers: dict[bytes, bytes]) -> None:
+    def is_in(self, headers: dict[bytes, bytes]) -> bool:
         """Digests are compared, so the time taken shows neither the key nor its length."""
-        for offered in (headers.get(b"x-api-key", b""), _credential(headers.get(b"authorization", b""))):
-            if hmac.compare_digest(hashlib.sha256(offered).digest(), self._digest):
-                return
-        raise UnauthorisedError("the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+        return any(
+            hmac.compare_digest(hashlib.sha256(offered).digest(), self._digest)
+            for offered in (_credential(headers.get(b"authorization", b"")), headers.get(b"x-api-key", b""))
+        )
 
 
 def _credential(authorization: bytes) -> bytes:

@@ -3,14 +3,21 @@
 import asyncio
 import time
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TypeAlias
 
+import msgspec
 import numpy as np
 
 from rimba.runtime.arrays import Floats
 from rimba.runtime.forest import Scores
+from rimba.service import documents
 from rimba.service.monitoring.monitor import Monitor
+from rimba.service.protocols.messages import Answer, Protocol, Question, Response
 from rimba.service.served import Served
+
+Done: TypeAlias = Callable[[Response | Exception], None]
+"""Takes a request's outcome. It must not raise."""
 
 
 def score(served: Served, matrix: Floats, monitor: Monitor) -> Scores:
@@ -21,55 +28,65 @@ def score(served: Served, matrix: Floats, monitor: Monitor) -> Scores:
     return scores
 
 
-class _Waiting(NamedTuple):
-    matrix: Floats
+class _Waiting(msgspec.Struct, gc=False):
+    protocol: Protocol
+    question: Question
+    done: Done
     since: float
-    future: asyncio.Future[Scores]
 
 
 class Batcher:
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: Monitor, report_backlog: Callable[[], None]) -> None:
+        self.n_requests = 0
+        self._monitor, self._report_backlog = monitor, report_backlog
         self._queues: dict[Served, deque[_Waiting]] = {}
 
-    def submit(self, served: Served, matrix: Floats) -> asyncio.Future[Scores]:
-        loop = asyncio.get_running_loop()
+    def submit(self, protocol: Protocol, served: Served, question: Question, done: Done) -> None:
         if served not in self._queues:
             self._queues[served] = deque()
-            loop.call_soon(self._take_turn, served)  # after every request that is already runnable
-        future = loop.create_future()
-        self._queues[served].append(_Waiting(matrix, time.perf_counter(), future))
-        return future
+            # After every request that is already readable.
+            asyncio.get_running_loop().call_soon(self._take_turn, served)
+        self._queues[served].append(_Waiting(protocol, question, done, time.perf_counter()))
+        self.n_requests += 1
 
     def _take_turn(self, served: Served) -> None:
         queue, batch, n_rows = self._queues[served], [], 0
         now = time.perf_counter()
         while queue and n_rows < served.rows_per_turn:
-            waiting = queue.popleft()
-            if not waiting.future.cancelled():
-                batch.append(waiting)
-                n_rows += len(waiting.matrix)
-                self._monitor.queued(served.name, now - waiting.since)
+            batch.append(waiting := queue.popleft())
+            n_rows += len(waiting.question.matrix)
+            self._monitor.queued(served.name, now - waiting.since)
         if queue:
             asyncio.get_running_loop().call_soon(self._take_turn, served)
         else:
             del self._queues[served]
-        if batch:
-            self._run(served, batch)
+        self._report_backlog()
+        self._run(served, batch)
+        self.n_requests -= len(batch)
+        self._report_backlog()
 
     def _run(self, served: Served, batch: list[_Waiting]) -> None:
+        matrices = [waiting.question.matrix for waiting in batch]
         try:
-            matrix = batch[0].matrix if len(batch) == 1 else np.concatenate([each.matrix for each in batch])
+            matrix = matrices[0] if len(batch) == 1 else np.concatenate(matrices)
             predictions, probabilities = score(served, matrix, self._monitor)
         except Exception as error:
             if len(batch) == 1:
-                batch[0].future.set_exception(error)
+                batch[0].done(error)
             else:  # whichever request is at fault fails alone
                 for waiting in batch:
                     self._run(served, [waiting])
             return
         stop = 0
         for waiting in batch:
-            start, stop = stop, stop + len(waiting.matrix)
-            shares = None if probabilities is None else probabilities[start:stop]
-            waiting.future.set_result(Scores(predictions[start:stop], shares))
+            start, stop = stop, stop + len(waiting.question.matrix)
+            answer = Answer(
+                predictions[start:stop], None if probabilities is None else probabilities[start:stop]
+            )
+            try:
+                reply = waiting.protocol.write(served, waiting.question, answer)
+                response = Response([documents.encode(reply.document)], reply.tensors)
+            except Exception as error:
+                waiting.done(error)
+            else:
+                waiting.done(response)

@@ -1,6 +1,7 @@
 """Which version of each name answers, kept in step with the model folder."""
 
 import asyncio
+import difflib
 import logging
 from contextlib import suppress
 
@@ -53,10 +54,13 @@ class Catalog:
             return "no model can answer: every version is held or can't be loaded; see GET /v1/models"
         return "the model folder has no models; run `rimba train DATA --target COLUMN`, and it is picked up"
 
+    def if_live(self, name: str, version: str | None) -> Served | None:
+        served = self.live.get(name)
+        return served if served and version in (None, served.version) else None
+
     async def get(self, name: str, version: str | None = None) -> Served:
         """A name's live version, or the one asked for."""
-        served = self.live.get(name)
-        if served and (version is None or version == served.version):
+        if served := self.if_live(name, version):
             return served
         file = self._file(name, version)
         if file is None or self.loader.failure(file):
@@ -64,7 +68,7 @@ class Catalog:
             file = self._file(name, version)
         if name in self._swaps and (version is None or file == self._wanted(name)):
             await asyncio.shield(self._swaps[name])
-        if (served := self.live.get(name)) and version in (None, served.version):
+        if served := self.if_live(name, version):
             return served
         if file and (served := await self.loader.older(file)):
             return served
@@ -77,7 +81,10 @@ class Catalog:
         if not self.listing:
             return NotReadyError(self.why_not_ready())
         if name not in self.listing:
-            return NotFoundError(f"there is no model {quoted(name)}; GET /v1/models lists them")
+            known = {each.casefold(): each for each in self.listing}
+            near = difflib.get_close_matches(name.casefold()[:200], known, n=1)
+            remedy = f"did you mean {known[near[0]]!r}?" if near else "GET /v1/models lists them"
+            return NotFoundError(f"there is no model {quoted(name)}; {remedy}")
         if version is not None and file is None:
             return NotFoundError(f"{name} has no version {quoted(version)}; GET /v1/models lists them")
         files = [file] if file else [entry.file for entry in self.listing[name] if not entry.held]

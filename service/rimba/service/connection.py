@@ -1,14 +1,15 @@
-"""uvicorn's HTTP connection, with the limits that it lacks: on a request's head, and on time."""
+"""uvicorn's HTTP connection, with limits on a request's head and on time, and a way round its tasks."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from email.utils import formatdate
 from http import HTTPStatus
 from types import MethodType
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
-from starlette.types import Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from rimba.service import documents
@@ -22,13 +23,21 @@ MAX_HEAD_BYTES = 64 << 10
 _LAST_WAIT_SECONDS = 1.0
 """At shutdown, how long a connection that has only just opened has to begin its request."""
 
+Resume: TypeAlias = Callable[[Send, ASGIApp], None]
+"""Hands the request that `Send` belongs to over to an app, in a task."""
+Shortcut: TypeAlias = Callable[[Scope, Receive, Send, bytes, Resume], bool]
+"""Is offered a request that arrived whole, with its body. True if it will see to the reply."""
+
 
 class Connection(HttpToolsProtocol):
     """It keeps no timers of its own: the worker calls `check_time` a few times a second."""
 
-    def __init__(self, *, limits: Limits, monitor: Monitor, **arguments: Any) -> None:
+    def __init__(self, *, limits: Limits, monitor: Monitor, shortcut: Shortcut, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._limits, self._monitor = limits, monitor
+        self._limits, self._monitor, self._shortcut = limits, monitor, shortcut
+        self._begun: RequestResponseCycle | None = None
+        """A request whose head is in the data being parsed, which may also hold all its body."""
+        self._answering: RequestResponseCycle | None = None
         self._n_head_bytes = 0
         self._receiving = False
         self._read_by = time.monotonic() + limits.read_seconds
@@ -38,8 +47,19 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes | memoryview) -> None:
         self._n_head_bytes += len(data)  # until a callback finds that it was body
         super().data_received(data)
+        if cycle := self._begun:
+            self._begun = None
+            asgi: tuple[Any, Any, Any] = cycle.scope, cycle.receive, cycle.send
+            if cycle.more_body or not self._shortcut(*asgi, bytes(cycle.body), self._resume):
+                super()._start_asgi_task(cycle, self.app)
         if self._n_head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
             self._refuse(HeadTooLargeError(f"the request's headers exceed {MAX_HEAD_BYTES >> 10} KB"))
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._begun = self._answering = cycle
+
+    def _resume(self, send: Send, app: Any) -> None:
+        super()._start_asgi_task(_cycle_of(send), app)
 
     def on_message_begin(self) -> None:
         self._receiving, self._read_by = True, time.monotonic() + self._limits.read_seconds
@@ -57,9 +77,15 @@ class Connection(HttpToolsProtocol):
         if not self.transport.is_closing():
             self.flow.resume_reading()
             if self.pipeline:
-                self._start_asgi_task(*self.pipeline.pop())
+                self._answering, app = self.pipeline.pop()
+                super()._start_asgi_task(self._answering, app)
             if not self._receiving:
                 self._read_by = time.monotonic() + self.timeout_keep_alive
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._answering:  # uvicorn tells only the last request of a pipeline
+            self._answering.disconnected = True
+        super().connection_lost(exc)
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(MalformedError("the request is not valid HTTP/1.1"))
@@ -104,13 +130,13 @@ class Connection(HttpToolsProtocol):
         self.transport.close()
 
 
-def reply_at_once(send: Send, head: bytes, body: bytes) -> bool:
+def write_reply(send: Send, head: bytes, body: bytes) -> bool:
     """Write a whole 200 reply in one system call, where ASGI's two messages make two.
 
     `head` is header lines that are known to be valid. False if the reply must go the usual way.
     """
     cycle = _cycle_of(send)
-    if cycle.disconnected or cycle.flow.write_paused or not cycle.keep_alive:
+    if cycle.transport.is_closing() or cycle.flow.write_paused or not cycle.keep_alive:
         return False
     cycle.response_started = cycle.response_complete = True
     date = cycle.default_headers[0][1] if cycle.default_headers else formatdate(usegmt=True).encode()

@@ -11,26 +11,18 @@ since a model's first one builds tables.
 
 import asyncio
 import time
-from collections.abc import Sized
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 from rimba.service import documents
-from rimba.service.batching import Batcher, score
+from rimba.service.batching import Batcher, Done, score
 from rimba.service.bodies import SMALL_BYTES
 from rimba.service.monitoring.monitor import Monitor
 from rimba.service.parser import Parser
 from rimba.service.protocols import tables
-from rimba.service.protocols.messages import Answer, Protocol, Question, Request
+from rimba.service.protocols.messages import Protocol, Question, Request, Response
 from rimba.service.refusals import OverloadedError
 from rimba.service.served import Served
 from rimba.service.settings import MEGABYTE, Limits
-
-
-class Response(NamedTuple):
-    json: list[bytes]
-    """In pieces."""
-    tensors: list[bytes] | None = None
 
 
 class _Lane:
@@ -43,43 +35,51 @@ class _Lane:
 
 
 class Core:
-    def __init__(self, limits: Limits, monitor: Monitor, requests: Sized) -> None:
-        """`requests` are those that the server has begun and not finished."""
-        self._limits, self._monitor, self._requests = limits, monitor, requests
-        self._batcher = Batcher(monitor)
+    def __init__(self, limits: Limits, monitor: Monitor) -> None:
+        self._limits, self._monitor = limits, monitor
+        self._batcher = Batcher(monitor, self._report_backlog)
         self._medium, self._large = _Lane("medium", 2), _Lane("large", 1)
         self._details = _Lane("details", 2)
-        self._n_small = 0
 
     async def respond(self, protocol: Protocol, served: Served, request: Request) -> Response:
-        if len(request.body) > SMALL_BYTES or request.media_type in tables.MEDIA_TYPES:
+        if not _is_small(request):
             lane = self._large if len(request.body) > MEGABYTE else self._medium
             return await self._off_loop(lane, protocol, served, request)
-        if self._n_small >= self._limits.max_queue:
-            raise _overloaded()
-        question = protocol.read(request, served.intake)
-        if question.explain or question.interval is not None:
-            return await self._off_loop(self._details, protocol, served, question)
-        if len(question.matrix) > served.rows_per_turn:
-            return await self._off_loop(self._medium, protocol, served, question)
-        if len(self._requests) == 1:  # there is no other to share a run with
-            self._monitor.queued(served.name, 0)
-            scores = score(served, question.matrix, self._monitor)
-        else:
-            self._n_small += 1
-            self._report_backlog()
-            try:
-                scores = await self._batcher.submit(served, question.matrix)
-            finally:
-                self._n_small -= 1
-                self._report_backlog()
-        reply = protocol.write(served, question, Answer(*scores))
-        return Response([documents.encode(reply.document)], reply.tensors)
+        question = self._read_small(protocol, served, request)
+        if slow_lane := self._lane_for(served, question):
+            return await self._off_loop(slow_lane, protocol, served, question)
+        outcomes: asyncio.Queue[Response | Exception] = asyncio.Queue()
+        self._batcher.submit(protocol, served, question, outcomes.put_nowait)
+        return unwrap(await outcomes.get())
+
+    def offer(self, protocol: Protocol, served: Served, request: Request, done: Done) -> bool:
+        """Take a request that is sound and needs no thread. Any other is left, untouched, for `respond`."""
+        if not _is_small(request):
+            return False
+        try:
+            question = self._read_small(protocol, served, request)
+        except Exception:
+            return False
+        if self._lane_for(served, question):
+            return False
+        self._batcher.submit(protocol, served, question, done)
+        return True
 
     def close(self) -> None:
         for lane in (self._medium, self._large, self._details):
             lane.threads.shutdown(wait=False, cancel_futures=True)
             lane.parser.close()
+
+    def _read_small(self, protocol: Protocol, served: Served, request: Request) -> Question:
+        if self._batcher.n_requests >= self._limits.max_queue:
+            raise _overloaded()
+        return protocol.read(request, served.intake)
+
+    def _lane_for(self, served: Served, question: Question) -> _Lane | None:
+        """None if the event loop can answer."""
+        if question.explain or question.interval is not None:
+            return self._details
+        return self._medium if len(question.matrix) > served.rows_per_turn else None
 
     async def _off_loop(
         self, lane: _Lane, protocol: Protocol, served: Served, given: Request | Question
@@ -113,9 +113,22 @@ class Core:
 
     def _report_backlog(self) -> None:
         longest = max(
-            self._n_small, self._medium.n_requests, self._large.n_requests, self._details.n_requests
+            self._batcher.n_requests,
+            self._medium.n_requests,
+            self._large.n_requests,
+            self._details.n_requests,
         )
         self._monitor.backlog(longest / self._limits.max_queue)
+
+
+def unwrap(outcome: Response | Exception) -> Response:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def _is_small(request: Request) -> bool:
+    return len(request.body) <= SMALL_BYTES and request.media_type not in tables.MEDIA_TYPES
 
 
 def _overloaded() -> OverloadedError:

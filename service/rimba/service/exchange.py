@@ -1,12 +1,14 @@
 """One request, and the sending of its reply."""
 
+import functools
 import time
+from email.message import Message as MimeHeaders
 
 from starlette.types import Message, Receive, Scope, Send
 
 from rimba.service.bodies import LATE
-from rimba.service.connection import is_arriving, reply_at_once
-from rimba.service.core import Response
+from rimba.service.connection import is_arriving, write_reply
+from rimba.service.protocols.messages import Request, Response
 from rimba.service.routing import Route, route_of
 from rimba.service.settings import MEGABYTE
 
@@ -27,12 +29,27 @@ class Exchange:
     def seconds(self) -> float:
         return time.perf_counter() - self.started
 
+    def request(self, body: bytes) -> Request:
+        media_type, charset = _content_type(self.headers.get(b"content-type", b""))
+        length = self.headers.get(b"inference-header-content-length")
+        header_length = None if length is None else length.decode("latin-1")
+        return Request(body, media_type, charset, header_length, self.scope["query_string"])
+
+    def reply_at_once(self, response: Response) -> bool:
+        """Send a 200, unless that would need a wait."""
+        if len(response.json) > 1:
+            return False
+        head, body = b"content-type: application/json", response.json[0]
+        if response.tensors is not None:
+            head = b"content-type: application/octet-stream\r\ninference-header-content-length: %d" % len(
+                body
+            )
+            body = b"".join([body, *response.tensors])
+        self.status = 200
+        return write_reply(self.send, b"%s\r\nx-request-id: %s\r\n" % (head, self.id), body)
+
     async def reply(self, status: int, response: Response, headers: list[tuple[bytes, bytes]]) -> None:
         self.status, pieces = status, response.json
-        if status == 200 and len(pieces) == 1 and response.tensors is None:
-            head = b"content-type: application/json\r\nx-request-id: %s\r\n" % self.id
-            if reply_at_once(self.send, head, pieces[0]):
-                return
         media_type = b"application/json"
         if response.tensors is not None:
             headers = [*headers, (b"inference-header-content-length", b"%d" % sum(map(len, pieces)))]
@@ -56,3 +73,11 @@ class Exchange:
         while is_arriving(self.send) and LATE not in self.scope:
             if (await self.receive())["type"] == "http.disconnect":
                 return
+
+
+@functools.lru_cache(64)
+def _content_type(header: bytes) -> tuple[str, str | None]:
+    """The media type and its charset."""
+    parsed = MimeHeaders()
+    parsed["content-type"] = header.decode("latin-1")
+    return parsed.get_content_type(), parsed.get_content_charset()

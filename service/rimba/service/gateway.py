@@ -1,6 +1,7 @@
 """What every request passes: its id, the key, the one error handler, metrics and logs.
 
-Rows go from here straight to the core, since FastAPI's routing costs more than scoring one does.
+Rows go from here straight to the core, since FastAPI's routing costs more than scoring one does. So do a task
+and its awaits, which `shortcut` spares a small request that arrives whole.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ import itertools
 import logging
 import re
 import secrets
-from email.message import Message as MimeHeaders
+from collections.abc import Awaitable
 from urllib.parse import parse_qs
 
 from starlette.requests import ClientDisconnect
@@ -19,12 +20,19 @@ from rimba.service import documents
 from rimba.service.access import Key
 from rimba.service.bodies import Bodies
 from rimba.service.catalog import Catalog
-from rimba.service.core import Core, Response
+from rimba.service.connection import Resume
+from rimba.service.core import Core, unwrap
 from rimba.service.exchange import Exchange
 from rimba.service.logs import log
 from rimba.service.monitoring.monitor import Monitor
-from rimba.service.protocols.messages import Protocol, Request
-from rimba.service.refusals import MalformedError, NotReadyError, WrongMethodError, refusal_for
+from rimba.service.protocols.messages import Protocol, Response
+from rimba.service.refusals import (
+    MalformedError,
+    NotReadyError,
+    UnauthorisedError,
+    WrongMethodError,
+    refusal_for,
+)
 from rimba.service.routing import HEALTH
 from rimba.service.settings import Settings
 
@@ -45,24 +53,52 @@ class Gateway:
         self._app, self._catalog, self._core, self._monitor = app, catalog, core, monitor
         self._key = Key(settings.api_key) if settings.api_key is not None else None
         self._log_requests = settings.log_requests
+        self._max_body_bytes = settings.limits.max_body_bytes
         self._bodies = Bodies(settings.limits)
         self._id_prefix, self._numbers = secrets.token_hex(6).encode(), itertools.count(1)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
+        self._begin(exchange)
+        await self._attend(exchange, self._answer(exchange))
+
+    def shortcut(self, scope: Scope, receive: Receive, send: Send, body: bytes, resume: Resume) -> bool:
+        """Take a request that can join a batch now. Any other, and any to refuse, is left for `__call__`."""
+        exchange = Exchange(scope, receive, send)
+        _, protocol, name, version = exchange.route
+        if not (
+            protocol
+            and name
+            and (served := self._catalog.if_live(name, version))
+            and scope["method"] == "POST"
+            and len(body) <= self._max_body_bytes
+            and b"content-encoding" not in exchange.headers
+            and (self._key is None or self._key.is_in(exchange.headers))
+            and self._core.offer(
+                protocol, served, exchange.request(body), functools.partial(self._finish, exchange, resume)
+            )
+        ):
+            return False
+        self._begin(exchange)
+        return True
+
+    def _begin(self, exchange: Exchange) -> None:
         if not (exchange.id and _REQUEST_ID.fullmatch(exchange.id)):
             exchange.id = b"%s-%d" % (self._id_prefix, next(self._numbers))
-        route = exchange.route
         self._monitor.begin()
+
+    def _finish(self, exchange: Exchange, resume: Resume, outcome: Response | Exception) -> None:
+        if isinstance(outcome, Response):
+            self._count(exchange, 200)
+            if exchange.reply_at_once(outcome):
+                self._log_answer(exchange)
+                return
+        resume(exchange.send, lambda *_: self._attend(exchange, self._reply(exchange, outcome)))
+
+    async def _attend(self, exchange: Exchange, work: Awaitable[None]) -> None:
         try:
-            if self._key and route.label != HEALTH:
-                self._key.check(exchange.headers)
-            if route.protocol:
-                await self._score(exchange, route.protocol)
-            else:
-                await self._app(scope, receive, exchange.send_with_id)
-            if self._log_requests:
-                log(logging.INFO, "request", "answered", **self._describe(exchange))
+            await work
+            self._log_answer(exchange)
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:  # the deadline for stopping has passed
@@ -71,6 +107,14 @@ class Gateway:
             await self._refuse(exchange, error)
         finally:
             self._count(exchange, exchange.status or _CLIENT_LEFT)
+
+    async def _answer(self, exchange: Exchange) -> None:
+        if self._key and exchange.route.label != HEALTH and not self._key.is_in(exchange.headers):
+            raise UnauthorisedError("the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+        if exchange.route.protocol:
+            await self._score(exchange, exchange.route.protocol)
+        else:
+            await self._app(exchange.scope, exchange.receive, exchange.send_with_id)
 
     async def _score(self, exchange: Exchange, protocol: Protocol) -> None:
         scope, headers = exchange.scope, exchange.headers
@@ -81,15 +125,15 @@ class Gateway:
         body = await self._bodies.receive(scope, exchange.receive, headers)
         try:
             served = await self._catalog.get(exchange.route.name or "", exchange.route.version)
-            media_type, charset = _content_type(headers.get(b"content-type", b""))
-            length = headers.get(b"inference-header-content-length")
-            header_length = None if length is None else length.decode("latin-1")
-            request = Request(body, media_type, charset, header_length, scope["query_string"])
-            response = await self._core.respond(protocol, served, request)
-            self._count(exchange, 200)
-            await exchange.reply(200, response, [])
+            await self._reply(exchange, await self._core.respond(protocol, served, exchange.request(body)))
         finally:
             self._bodies.release(len(body))
+
+    async def _reply(self, exchange: Exchange, outcome: Response | Exception) -> None:
+        response = unwrap(outcome)
+        self._count(exchange, 200)
+        if not exchange.reply_at_once(response):
+            await exchange.reply(200, response, [])
 
     async def _implied_name(self, query: bytes) -> str:
         """MLflow's path names no model."""
@@ -125,6 +169,10 @@ class Gateway:
             exchange.counted = True
             self._monitor.end(self._model_label(exchange), exchange.route.label, status, exchange.seconds())
 
+    def _log_answer(self, exchange: Exchange) -> None:
+        if self._log_requests:
+            log(logging.INFO, "request", "answered", **self._describe(exchange))
+
     def _model_label(self, exchange: Exchange) -> str:
         name = exchange.route.name
         return name if name is not None and name in self._catalog.listing else ""
@@ -138,11 +186,3 @@ class Gateway:
             "status": exchange.status,
             "seconds": round(exchange.seconds(), 6),
         }
-
-
-@functools.lru_cache(64)
-def _content_type(header: bytes) -> tuple[str, str | None]:
-    """The media type and its charset."""
-    parsed = MimeHeaders()
-    parsed["content-type"] = header.decode("latin-1")
-    return parsed.get_content_type(), parsed.get_content_charset()

@@ -34,12 +34,14 @@ class Server(uvicorn.Server):
     def __init__(self, settings: Settings, metrics_folder: Path) -> None:
         self._monitor = Monitor(metrics_folder, window_seconds=settings.drift_window)
         self._catalog = Catalog(settings, self._monitor)
-        requests: set[asyncio.Task[None]] = set()
-        self._core = Core(settings.limits, self._monitor, requests)
+        self._core = Core(settings.limits, self._monitor)
         self._routes = Routes(self._catalog, self._monitor, keyed=settings.api_key is not None)
-        connection: Any = functools.partial(Connection, limits=settings.limits, monitor=self._monitor)
+        gateway = Gateway(create_app(self._routes), settings, self._catalog, self._core, self._monitor)
+        connection: Any = functools.partial(
+            Connection, limits=settings.limits, monitor=self._monitor, shortcut=gateway.shortcut
+        )
         config = uvicorn.Config(
-            Gateway(create_app(self._routes), settings, self._catalog, self._core, self._monitor),
+            gateway,
             http=connection,
             ws="none",
             lifespan="off",
@@ -57,7 +59,6 @@ class Server(uvicorn.Server):
             ssl_keyfile=settings.tls_key,
         )
         super().__init__(config)
-        self.server_state.tasks = requests
 
     async def work(self, listener: socket.socket, supervisor: socket.socket) -> None:
         loop = asyncio.get_running_loop()

@@ -27,7 +27,11 @@ BACKLOG = 2048
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _RESTART_SECONDS = 1.0
 """A worker is started at most this often, so that one that can't run doesn't spin."""
-_WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}
+_WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "2",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # huge pages, in which a large forest scores faster
+}
 
 
 def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> None:

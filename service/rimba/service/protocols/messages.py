@@ -54,6 +54,14 @@ class Reply(msgspec.Struct, gc=False):
     """Binary tensors to follow it."""
 
 
+class Response(msgspec.Struct, gc=False):
+    """A reply, written."""
+
+    json: list[bytes]
+    """In pieces."""
+    tensors: list[bytes] | None = None
+
+
 class Protocol(msgspec.Struct, frozen=True):
     route: str
     """Its name in metrics and logs."""
