@@ -12,7 +12,7 @@ import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.errors import MAX_PROBLEMS, Problem, RimbaError, SchemaError, quoted
-from rimba.runtime.frames import Cells, Objects, as_objects, cells_of, n_cells, named_columns
+from rimba.runtime.frames import Cells, Objects, as_objects, cells_of, n_cells, named_columns, plain_numbers
 from rimba.runtime.schema import UNSEEN, Feature, spans_of
 from rimba.runtime.values import BadValueError, rule_for, to_category
 
@@ -71,6 +71,8 @@ class Encoder:
         A bad value raises `SchemaError`, unless `strict` is off: then every one is in `problems`.
         An absent column always raises.
         """
+        if self._numeric_only and (numbers := plain_numbers(table, self.names)) is not None:
+            table = numbers
         named = named_columns(table)
         if named is not None:
             if problems := self.absent(named):
@@ -119,7 +121,9 @@ class Encoder:
     def absent(self, given: Collection[object], row: int | None = None) -> list[Problem]:
         """A problem for each feature that isn't among the `given` names, with a near match if any."""
         absent = [name for name in self.names if name not in given][:MAX_PROBLEMS]
-        known = set(self.names) if absent else set()
+        if not absent:
+            return []
+        known = set(self.names)
         extras = (key for key in given if isinstance(key, str) and key not in known)
         spare = {
             key.strip().casefold()[:200]: key for key in itertools.islice(extras, _NEAR_MATCH_CANDIDATES)

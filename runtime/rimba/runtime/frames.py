@@ -1,5 +1,6 @@
 """One view of NumPy, pandas, Polars and plain Python columns, which imports neither frame library."""
 
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -8,6 +9,14 @@ import numpy as np
 
 from rimba.runtime.arrays import Array
 from rimba.runtime.errors import Problem, RimbaError, SchemaError
+
+_PLAIN_TYPES = {
+    "pandas": {"float64", "float32", "int64", "int32"},
+    "polars": {"Float64", "Float32", "Int64", "Int32"},
+}
+"""Any mix of these becomes an array without more rounding than float64's."""
+_FEW_ROWS = 64
+"""Up to here, a rule for each row is quicker than finding a column's distinct values."""
 
 
 class Objects(NamedTuple):
@@ -30,7 +39,7 @@ def named_columns(table: Any) -> Mapping[str, Any] | None:
         return None
     if hasattr(table, "get_columns"):
         return {column.name: column for column in table.get_columns()}
-    if _library(table) != "pandas":
+    if _library(type(table)) != "pandas":
         raise RimbaError(
             f"expected a pandas or Polars DataFrame, got {type(table).__name__}; convert it first"
         )
@@ -40,8 +49,24 @@ def named_columns(table: Any) -> Mapping[str, Any] | None:
     return {str(name): column for name, column in table.items()}
 
 
+def plain_numbers(table: Any, names: Sequence[str]) -> Array | None:
+    """These columns of a frame as one array, if each is there once and is of a plain numeric type."""
+    library = _library(type(table))
+    if not library or not hasattr(table, "get_columns" if library == "polars" else "columns"):
+        return None
+    place_of = {str(name): place for place, name in enumerate(table.columns)}
+    if len(place_of) < table.shape[1] or not place_of.keys() >= set(names):
+        return None
+    if list(place_of) != names:
+        table = (table.iloc if library == "pandas" else table)[:, [place_of[name] for name in names]]
+    if not {str(dtype) for dtype in set(table.dtypes)} <= _PLAIN_TYPES[library]:
+        return None
+    array: Array = table.to_numpy() if library == "pandas" else table.to_numpy(order="c")
+    return array
+
+
 def cells_of(column: Any) -> Cells:
-    library = _library(column)
+    library = _library(type(column))
     if library == "polars":
         return _from_polars(column)
     if library == "pandas":
@@ -65,8 +90,9 @@ def n_cells(cells: Cells) -> int:
     return len(cells.position if isinstance(cells, Objects) else cells)
 
 
-def _library(thing: object) -> str:
-    roots = {cls.__module__.partition(".")[0] for cls in type(thing).__mro__}
+@functools.lru_cache(64)
+def _library(kind: type) -> str:
+    roots = {cls.__module__.partition(".")[0] for cls in kind.__mro__}
     return next(iter(roots & {"pandas", "polars"}), "")
 
 
@@ -79,16 +105,18 @@ def _each(values: Sequence[object]) -> Objects:
 def _from_polars(column: Any) -> Cells:
     import polars as pl
 
-    dtype = column.dtype
+    dtype, column = column.dtype, column.alias("values")  # Polars takes a name such as ^a$ for a pattern
     if dtype.is_decimal() or dtype == pl.Int128:
         return cells_of(column.cast(pl.Float64))
     if dtype.is_numeric() or dtype in (pl.Date, pl.Datetime):
-        if dtype.is_integer() and column.has_nulls() and column.cast(pl.Float64).abs().max() >= 2**53:
+        if dtype.is_integer() and column.has_nulls() and (column.cast(pl.Float64).abs() >= 2**53).any():
             return _each(column.to_list())  # NaN needs floats, which would merge long codes
         return cells_of(column.to_numpy())
     if dtype == pl.Boolean:
         return Objects([False, True, None], column.cast(pl.UInt8).fill_null(2).to_numpy())
     if dtype in (pl.String, pl.Categorical, pl.Enum):
+        if len(column) <= _FEW_ROWS:
+            return _each(column.to_list())._replace(declared_categorical=dtype != pl.String)
         text = column.cast(pl.String)
         values = text.drop_nulls().unique()
         position = text.cast(pl.Enum(values)).to_physical().cast(pl.UInt32).fill_null(len(values))
