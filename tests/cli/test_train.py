@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -129,6 +130,10 @@ def test_a_goal_sets_the_threshold_and_a_size_bounds_the_file(customers):
     assert model.n_bytes <= 16_000 and 0.8 <= model.card.scores["recall"] < 0.85
     assert "It predicts Yes from a probability of" in done.stdout
     assert max(map(len, done.stdout.splitlines())) <= 110
+
+
+def test_the_version_is_the_distributions():
+    assert command("--version").stdout == f"rimba {version('rimba')}\n"
 
 
 def test_the_same_data_gives_the_same_file(customers):

@@ -37,7 +37,7 @@ def inspect(
 
     if as_json and format != "text":
         raise RimbaError(f"the output is either JSON or {format}; give one of --json and --format")
-    loaded = load(model)
+    loaded = load(model, lazily=True)
     if rules or format != "text" or (tree, depth, data) != (None, None, None):
         from rimba.training.understanding.outline import outline_of
 

@@ -38,7 +38,7 @@ def report(
     # This also keeps a slip from writing over the table or the model.
     if not is_stream(output) and PurePath(output).suffix.lower() not in (".html", ".htm"):
         raise RimbaError(f"a report is a web page, and {output} isn't named as one; end its name in .html")
-    loaded, trial = load(model), None
+    loaded, trial = load(model, lazily=True), None
     with draft(output) as file:
         if data is not None:
             options = ReadOptions(

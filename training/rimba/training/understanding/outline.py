@@ -100,7 +100,8 @@ def outline_of(
 
 def _surrogate(model: Model, depth: int, matrix: Floats | None) -> Outline:
     """It is fitted to the forest's predictions for three quarters of the rows, and judged on the rest."""
-    from rimba.training.learner import learn  # reading a model's own tree needs no compiler
+    from rimba.runtime import traversal  # reading a model's own tree needs no compiler
+    from rimba.training.learner import learn
     from rimba.training.parameters import Parameters
     from rimba.training.understanding.simulation import simulate
 
@@ -111,7 +112,7 @@ def _surrogate(model: Model, depth: int, matrix: Floats | None) -> Outline:
         raise RimbaError(f"a surrogate needs {_MIN_ROWS} rows or more; give a larger table, or no --data")
     else:
         matrix = matrix[np.random.default_rng(0).permutation(len(matrix))[:_MAX_ROWS]]
-    scores = model.score(matrix)
+    scores = traversal.score(model.forest, matrix, card.decision)
     imitated = Examples(card.features, matrix, card.target, scores.predictions, card.classes)
     # A forest that nearly always gives one of two classes is told apart only by its probabilities.
     is_one_sided = card.n_classes == 2 and abs(scores.predictions.mean() - 0.5) > 0.5 - _SELDOM
