@@ -11,9 +11,10 @@ A missing value (NaN) goes left when `missing_left` is set. A set holds the cate
 with less training weight, so a category that never reached the node follows the larger child.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import length_hint
 from typing import NamedTuple
 
 import numpy as np
@@ -147,27 +148,53 @@ class Forest:
         )
 
 
-def join(parts: list[Forest]) -> Forest:
-    """One forest of all the parts' trees. It empties `parts` as it goes, so the trees are held once."""
-    n_columns, n_classes = parts[0].n_columns, parts[0].n_classes
-    nodes = np.empty(sum(len(part.nodes) for part in parts), NODE)
-    values = np.empty((sum(len(part.values) for part in parts), value_width(n_classes)))
-    members = np.concatenate([part.members for part in parts])
-    bounds, set_bounds = [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
-    n_nodes = n_values = n_sets = n_members = 0
-    parts.reverse()
-    while parts:
-        part = parts.pop()
-        run = nodes[n_nodes : n_nodes + len(part.nodes)]
-        run.view(np.uint8)[:] = part.nodes.view(np.uint8)  # far quicker than a copy field by field
+def join(parts: Iterable[Forest], n_parts: int = 1) -> Forest:
+    """One forest of all the parts' trees.
+
+    Given a generator and its length, the trees are copied as they come, and so held only once.
+    """
+    n_parts = length_hint(parts, n_parts)
+    nodes, values = _Pile(NODE, n_parts), _Pile(np.dtype(np.float64), n_parts)
+    members, bounds, set_bounds = [], [np.zeros(1, np.int64)], [np.zeros(1, np.int64)]
+    n_sets = n_members = 0
+    for part in parts:
+        n_nodes, n_values = nodes.size, values.size // value_width(part.n_classes)
+        run = nodes.append(part.nodes)
         run["child"] += np.where(run["kind"] == LEAF, np.uint32(n_values), np.uint32(n_nodes))
         if len(part.members):
             run["threshold"][run["kind"] == SET] += n_sets
-        values[n_values : n_values + len(part.values)] = part.values
+        values.append(part.values.ravel())
+        members.append(part.members)
         bounds.append(part.bounds[1:] + n_nodes)
         set_bounds.append(part.set_bounds[1:] + n_members)
-        n_nodes, n_values = n_nodes + len(run), n_values + len(part.values)
         n_sets, n_members = n_sets + len(part.set_bounds) - 1, n_members + len(part.members)
     return Forest(
-        nodes, np.concatenate(bounds), values, members, np.concatenate(set_bounds), n_columns, n_classes
+        nodes.whole(),
+        np.concatenate(bounds),
+        values.whole().reshape(-1, value_width(part.n_classes)),
+        np.concatenate(members),
+        np.concatenate(set_bounds),
+        part.n_columns,
+        part.n_classes,
     )
+
+
+class _Pile:
+    """A flat array that takes room for twice the parts to come. Pages that stay unused cost nothing."""
+
+    def __init__(self, dtype: np.dtype, n_parts: int) -> None:
+        self._room, self._n_due, self.size = np.empty(0, dtype), n_parts, 0
+
+    def append(self, part: Array) -> Array:
+        """Return the copy."""
+        if self.size + len(part) > len(self._room):
+            old = self.whole()
+            self._room = np.empty(2 * (self.size + len(part) * max(self._n_due, 1)), old.dtype)
+            self._room.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
+        run = self._room[self.size : self.size + len(part)]
+        run.view(np.uint8)[:] = part.view(np.uint8)  # far quicker than a copy field by field
+        self._n_due, self.size = self._n_due - 1, self.size + len(part)
+        return run
+
+    def whole(self) -> Array:
+        return self._room[: self.size]

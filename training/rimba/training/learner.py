@@ -38,7 +38,7 @@ from rimba.training.recipe import (
     new_grower,
 )
 from rimba.training.single_tree import grow_single
-from rimba.training.tuning import plan_forest
+from rimba.training.tuning import Plan, plan_forest
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Is told a stage's name, and how many of its steps are done and due."""
@@ -130,36 +130,40 @@ def _fit(
     """The forest, its gains by column, its out-of-bag bits, and what was tuned."""
     progress("Coding the columns", 0, 1)
     grower = new_grower(examples, parameters)
+    gains, masks = np.zeros(len(grower.data.traits)), []
+
+    def noted(tree: Grown) -> Forest:
+        gains[:] += tree.gains / (tree.gains.sum() or 1)  # each tree has an equal say, as in scikit-learn
+        masks.append(tree.out_of_bag)
+        return tree.forest
+
     try:
         recipe = make_recipe(parameters, grower)._replace(max_bytes=_tree_bytes(parameters, overhead))
         if parameters.single_tree:
             progress("Growing the tree", 0, 1)
             task = (recipe, draw_seeds(random, 1)[0])
             grown, tuned = grow_single(examples, grower, task, parameters, validation)
-            trees = [grown]
+            forest = join([noted(grown)])
         else:
-            tasks, tuned, ready = plan_forest(examples.matrix, grower, recipe, parameters, random, progress)
-            run = runner or partial(_on_threads, parameters.n_threads)
-            trees = []
-            for grown in run(
-                grow_and_finish, grower, [task for i, task in enumerate(tasks) if i not in ready]
-            ):
-                trees.append(grown)
-                progress("Growing trees", len(trees) + len(ready), len(tasks))
-            for i in sorted(ready):
-                trees.insert(i, finish_tree(ready.pop(i), tasks[i][0]))
+            plan = plan_forest(examples.matrix, grower, recipe, parameters, random, progress)
+            trees = _grow_planned(
+                plan, grower, runner or partial(_on_threads, parameters.n_threads), progress
+            )
+            forest, tuned = join(map(noted, trees), len(plan.tasks)), plan.tuned
     finally:
         grower.cancelled.set()  # after Ctrl-C, the threads stop in the middle of their trees
         grower.release()
-    # Each tree has an equal say, as in scikit-learn.
-    gains = sum(tree.gains / (tree.gains.sum() or 1) for tree in trees) + np.zeros(len(grower.data.traits))
-    masks = np.array([tree.out_of_bag for tree in trees]) if parameters.has_out_of_bag else None
-    parts = [tree.forest for tree in trees]
-    del trees, grower
-    forest = join(parts)
     if forest.n_classes:
         round_for_sums(forest.values, forest.n_trees)
-    return forest, gains, masks, tuned
+    return forest, gains, np.array(masks) if parameters.has_out_of_bag else None, tuned
+
+
+def _grow_planned(plan: Plan, grower: Grower, run: Runner, progress: Progress) -> Iterator[Grown]:
+    new = run(grow_and_finish, grower, [task for i, task in enumerate(plan.tasks) if i not in plan.grown])
+    for i, (recipe, _) in enumerate(plan.tasks):
+        yield finish_tree(plan.grown.pop(i), recipe) if i in plan.grown else next(new)
+        progress("Growing trees", i + 1, len(plan.tasks))
+    yield from new  # no tree is left, and the runner can now tidy up
 
 
 def _on_threads(

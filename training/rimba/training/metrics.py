@@ -97,13 +97,10 @@ def measure_quickly(targets: Array, scores: Scores, weights: Floats | None = Non
 
 def squared_errors(targets: Array, scores: Scores, unit: float = 1.0) -> Floats:
     """Each row's squared error in `unit`, or its Brier score summed over the classes."""
-    errors: Floats
     if scores.probabilities is None:
-        errors = np.square((targets - scores.predictions) / unit)
-    else:
-        squares = np.einsum("ij,ij->i", scores.probabilities, scores.probabilities)
-        errors = np.maximum(squares - 2 * _of_truth(targets, scores.probabilities) + 1, 0)
-    return errors
+        return np.asarray(np.square((targets - scores.predictions) / unit))
+    squares = np.einsum("ij,ij->i", scores.probabilities, scores.probabilities)
+    return np.asarray(np.maximum(squares - 2 * _of_truth(targets, scores.probabilities) + 1, 0))
 
 
 def trivial_scores(targets: Array, n_classes: int, weights: Floats | None = None) -> Scores:

@@ -5,6 +5,7 @@ measured on the trial's trees, which gives the error for any number of them.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,15 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.forest import LEAF, Forest, join
 from rimba.runtime.threads import blocks, in_threads
 from rimba.training.core.grower import Grower, Tree
+from rimba.training.core.lanes import N_LANES
 from rimba.training.importance import bits_of
 from rimba.training.recipe import Recipe, finish_leaves, grow_tree
 
 MAX_ROWS = 80_000
 """A trial's trees grow on at most this many rows."""
 _SCORED_ROWS, _SCORED_VALUES = 20_000, 4_000_000
+_TRIAL_COST, _MIN_TREES, _MAX_TREES = 60_000, 6, 32
+"""A trial's cost is its trees × their rows × the passes that a split makes over those."""
 _MAX_STRETCH = 1.5
 
 
@@ -49,7 +53,9 @@ class Pilot:
         self.seeds, self._recipes, self._may_stretch, self._n_threads = seeds, recipes, may_stretch, n_threads
         self.share = min(MAX_ROWS / len(grower.rows), 1.0)
         self.grower = grower if self.share == 1 else grower.on(_some(grower.rows, MAX_ROWS, random))
-        self.n_trees = int(np.clip(60_000 // len(self.grower.rows) // 2 * 2, 6, 32))
+        cost = len(self.grower.rows) * max(math.sqrt(matrix.shape[1]) / N_LANES, 1)
+        most = min(recipes[0].n_trees // 3, _MAX_TREES)
+        self.n_trees = max(int(min(_TRIAL_COST / cost, most)) // 2 * 2, _MIN_TREES)
         n_scored = min(_SCORED_ROWS, max(_SCORED_VALUES // max(matrix.shape[1], data.n_classes), 2_000))
         self._rows = _some(grower.rows, n_scored, random).astype(np.int64)
         self.n_rows = len(self._rows)

@@ -48,7 +48,7 @@ class Destination:
 
 def live_card(name_folder: Path) -> Card | None:
     """The card of the highest version that loads and is not held."""
-    live = find_live(versions_of(name_folder))
+    live = find_live(versions_of(name_folder), lazily=True)
     return live[1].card if live else None
 
 
