@@ -58,8 +58,7 @@ def run(data: Path | None) -> None:
         folder = Path(name)
         prepare(folder, N_ROWS)
         small_file(folder)
-        for format in FORMATS:
-            large_file(folder, format)
+        large_files(folder)
 
 
 def prepare(folder: Path, n_rows: int) -> None:
@@ -87,28 +86,47 @@ def prepare(folder: Path, n_rows: int) -> None:
     _rimba(folder, "tenth.parquet", "out.parquet", "native")  # so that the kernels are compiled
 
 
-def large_file(folder: Path, format: str) -> None:
-    source = f"large.{format}"
-    contenders = {"Rimba": partial(_rimba, folder, source, f"Rimba.{format}")}
-    for name, predict in _PEERS.items():
-        script = _SCRIPT.format(n_threads=N_THREADS, predict=predict)
-        contenders[name] = partial(_command, folder, sys.executable, "-c", script, source, f"{name}.{format}")
-    if format == "parquet":
-        contenders["engine"] = partial(_rimba, folder, source, f"engine.{format}", "onnxruntime")
+def large_files(folder: Path) -> None:
+    """skl2onnx's script takes minutes, so it runs on Parquet alone. A CSV could only slow it further."""
+    contenders = {}
+    for name in (
+        "Rimba.parquet",
+        "oneDAL.parquet",
+        "Rimba.csv",
+        "oneDAL.csv",
+        "engine.parquet",
+        "skl2onnx.parquet",
+    ):
+        who, format = name.split(".")
+        if who in _PEERS:
+            script = _SCRIPT.format(n_threads=N_THREADS, predict=_PEERS[who])
+            contenders[name] = partial(
+                _command, folder, sys.executable, "-c", script, f"large.{format}", name
+            )
+        else:
+            engine = "auto" if who == "Rimba" else "onnxruntime"
+            contenders[name] = partial(_rimba, folder, f"large.{format}", name, engine)
     timings = race(contenders, long_seconds=15)
-    read = pl.read_parquet if format == "parquet" else pl.read_csv
-    ours, *others = (read(folder / f"{name}.{format}")["probability_1"].to_numpy() for name in contenders)
+    for what, name, peer, target in (
+        ("Parquet to Parquet: × Polars + oneDAL", "Rimba.parquet", "oneDAL.parquet", 2),
+        ("CSV to CSV: × Polars + oneDAL", "Rimba.csv", "oneDAL.csv", 2),
+        ("Parquet to Parquet: × Polars + skl2onnx", "Rimba.parquet", "skl2onnx.parquet", 5),
+        ("CSV to CSV: × Polars + skl2onnx on Parquet", "Rimba.csv", "skl2onnx.parquet", 5),
+        ("--engine onnxruntime: × Polars + skl2onnx", "engine.parquet", "skl2onnx.parquet", 2),
+    ):
+        seconds, theirs = timings[name].seconds, timings[peer].seconds
+        report(what, theirs / seconds, at_least=target, detail=f"{seconds:.1f} s against {theirs:.1f} s")
+    for format in FORMATS:
+        peak, tenth = timings[f"Rimba.{format}"].result, _rimba(folder, f"tenth.{format}", f"out.{format}")
+        detail = f"{peak >> 10} MB against {tenth >> 10} MB"
+        report(f"{format}: peak memory at ten times the rows", peak / tenth, at_most=1.2, detail=detail)
+    ours, *others = (
+        (pl.read_csv if name.endswith("csv") else pl.read_parquet)(folder / name)["probability_1"].to_numpy()
+        for name in contenders
+    )
     # A value within float32's rounding of a threshold may take the other branch of a tree.
     differing = max(np.mean(np.abs(ours - theirs) > 1e-4) for theirs in others)
-    report(f"{format}, {len(ours):,} rows: share that any peer scores otherwise", differing, at_most=1e-3)
-    for name, peer, target in (("Rimba", "oneDAL", 2), ("Rimba", "skl2onnx", 5), ("engine", "skl2onnx", 2)):
-        if name in timings:
-            seconds, theirs = timings[name].seconds, timings[peer].seconds
-            what = f"{format} to {format}{', --engine onnxruntime' * (name == 'engine')}: × Polars + {peer}"
-            report(what, theirs / seconds, at_least=target, detail=f"{seconds:.1f} s against {theirs:.1f} s")
-    peak, tenth = timings["Rimba"].result, _rimba(folder, f"tenth.{format}", f"out.{format}")
-    detail = f"{peak >> 10} MB against {tenth >> 10} MB"
-    report(f"{format}: peak memory at ten times the rows", peak / tenth, at_most=1.2, detail=detail)
+    report(f"share of {len(ours):,} rows that any contender scores otherwise", differing, at_most=1e-3)
 
 
 def small_file(folder: Path) -> None:

@@ -202,8 +202,9 @@ def test_a_missing_scheduler_is_a_clear_error(monkeypatch):
 
 @pytest.mark.parametrize("options", [[], ["--task", "regression", "--target", "amount", "--cv", "2"]])
 def test_training_gives_the_forest_that_one_machine_does(options, rimba, cluster, orders, tmp_path):
-    orders.head(1_500).write_csv(tmp_path / "orders.csv")
-    arguments = ["train", "orders.csv", "--target", "size", "--trees", 60, "--seed", 7, *options]
+    # More trees than the pilot grows, since those stay on the client.
+    orders.head(600).write_csv(tmp_path / "orders.csv")
+    arguments = ["train", "orders.csv", "--target", "size", "--trees", 200, "--seed", 7, *options]
     rimba(*arguments, "--models", "local", cwd=tmp_path)
     before = cluster.n_tasks_done()
     rimba(*arguments, "--models", "remote", "--scheduler", cluster.address, cwd=tmp_path)
