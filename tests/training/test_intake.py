@@ -29,8 +29,8 @@ def take(tmp_path):
     [
         ({"target": "takings"}, "61 labels in 200 rows.*60 of them have one row.*plain numbers"),
         ({"target": "day"}, "40 labels in 200 rows.*which are dates"),
-        ({"target": "plan", "task": "regression"}, "holds 'full', and a regression needs numbers.*--task"),
-        ({"target": "x", "weight": "plan"}, "holds 'full'; give --weight a column of numbers"),
+        ({"target": "plan", "task": "regression"}, "holds 'basic', and a regression needs numbers.*--task"),
+        ({"target": "x", "weight": "plan"}, "holds 'basic'; give --weight a column of numbers"),
     ],
 )
 def test_a_column_that_cannot_play_its_part_is_refused(take, roles, message):

@@ -13,8 +13,8 @@ from rimba.runtime.encoding import Encoder
 from rimba.runtime.errors import Problem, RimbaError, SchemaError, quoted
 from rimba.runtime.schema import Feature, Task
 from rimba.runtime.tables import ReadOptions, Table, read_table
-from rimba.runtime.tables.headers import match_columns
 from rimba.runtime.tables.inference import are_dates
+from rimba.runtime.tables.names import match_columns
 from rimba.training.columns import infer_task, judge
 from rimba.training.examples import Examples, make_examples, more_examples
 
@@ -192,7 +192,7 @@ def _is_words(column: pl.Series) -> bool:
 
 
 def _example(column: pl.Series) -> str:
-    return quoted(str(column.drop_nulls().last()))
+    return quoted(str(column.drop_nulls().sort()[0]))
 
 
 def _in_file(table: Table, rows: Array, error: SchemaError) -> RimbaError:

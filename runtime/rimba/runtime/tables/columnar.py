@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from rimba.runtime.tables.headers import column_names
+from rimba.runtime.tables.names import column_names
 from rimba.runtime.tables.pieces import Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Part
 

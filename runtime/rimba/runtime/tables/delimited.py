@@ -18,8 +18,9 @@ import polars as pl
 
 from rimba.runtime.arrays import Array
 from rimba.runtime.errors import Problem, RimbaError
-from rimba.runtime.tables.headers import HEAD_ROWS, MAX_COLUMNS, column_names, find_header, skip_filler
+from rimba.runtime.tables.headers import HEAD_ROWS, find_header, skip_filler
 from rimba.runtime.tables.lines import MAX_ROW_BYTES, TextReader, count_lone_returns, end_of_lines
+from rimba.runtime.tables.names import MAX_COLUMNS, column_names
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Rows
 from rimba.runtime.tables.sources import Part

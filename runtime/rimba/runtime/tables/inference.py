@@ -1,6 +1,5 @@
 """A column's type, judged by all of its cells, when there is no model to decide it."""
 
-import unicodedata
 from typing import NamedTuple
 
 import polars as pl
@@ -8,6 +7,7 @@ import polars as pl
 from rimba.runtime.errors import Problem, quoted
 from rimba.runtime.tables import spellings
 from rimba.runtime.tables.conventions import Conventions, describe_unread
+from rimba.runtime.tables.names import caseless
 
 FEW_WORDS = 0.1
 """Up to this share of words among numbers or dates are taken for mistakes; more make a column text."""
@@ -73,7 +73,7 @@ def describe_lookalikes(text: pl.Series) -> str | None:
     names = text.drop_nulls().unique()
     seen: dict[str, str] = {}
     for name in names.sort() if len(names) <= _COMPARED_NAMES else ():
-        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        key = caseless(name).rstrip(".")
         if seen.setdefault(key, name) != name:
             return (
                 f"In {quoted(text.name)}, {quoted(seen[key])} and {quoted(name)} count as different values; "

@@ -8,8 +8,8 @@ import polars as pl
 
 from rimba.runtime.errors import Problem, RimbaError, quoted
 from rimba.runtime.tables.dtypes import common_type, to_text, to_type
-from rimba.runtime.tables.headers import column_names
 from rimba.runtime.tables.lines import TextReader, count_lines
+from rimba.runtime.tables.names import column_names
 from rimba.runtime.tables.pieces import PIECE_BYTES, Rows
 from rimba.runtime.tables.sources import Part
 

@@ -15,8 +15,8 @@ from rimba.runtime.tables import spellings
 from rimba.runtime.tables.conventions import Conventions, describe_unread
 from rimba.runtime.tables.dtypes import common_type, to_type
 from rimba.runtime.tables.formats import open_reader, reporting_damage
-from rimba.runtime.tables.headers import describe_columns, find_column, is_unnamed, match_columns
 from rimba.runtime.tables.markers import markers_in, missing_markers
+from rimba.runtime.tables.names import describe_columns, find_column, is_unnamed, match_columns
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import PIECE_BYTES, Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Source, find_parts

@@ -11,9 +11,10 @@ from rimba.runtime.arrays import Array
 from rimba.runtime.errors import MAX_PROBLEMS, Problem, RimbaError, quoted
 from rimba.runtime.schema import Feature
 from rimba.runtime.tables.conventions import Conventions
-from rimba.runtime.tables.headers import describe_skipped, find_column, is_unnamed, match_columns
+from rimba.runtime.tables.headers import describe_skipped
 from rimba.runtime.tables.inference import Inferred, as_text, describe_lookalikes, infer, is_total
 from rimba.runtime.tables.markers import markers_in, missing_markers
+from rimba.runtime.tables.names import find_column, is_unnamed, match_columns
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Reader
 from rimba.runtime.tables.sources import Source

@@ -10,7 +10,8 @@ import polars as pl
 
 from rimba.runtime.errors import RimbaError, quoted
 from rimba.runtime.tables import spellings
-from rimba.runtime.tables.headers import HEAD_ROWS, column_names, count_matches, find_header, skip_filler
+from rimba.runtime.tables.headers import HEAD_ROWS, count_matches, find_header, skip_filler
+from rimba.runtime.tables.names import column_names
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Piece, Reader, Rows, Span
 from rimba.runtime.tables.sources import Part
