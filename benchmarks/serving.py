@@ -79,8 +79,8 @@ def answer_beside_a_large_request(folder: Path) -> None:
     with running_rimba(folder / "models") as ours, ThreadPoolExecutor() as pool:
         for form in (calls.as_json, calls.as_csv):
             large = write_calls(folder / "large", [form(path, rows)])
-            beside = pool.submit(wrk, ours.url, large, n_connections=1, seconds=10)
-            totals = wrk(ours.url, small, n_connections=1, seconds=10)
+            beside = pool.submit(wrk, ours.url, large, n_connections=1, seconds=20)
+            totals = wrk(ours.url, small, n_connections=1, seconds=20)
             if totals.n_failed or beside.result().n_failed or not beside.result().n_requests:
                 raise RuntimeError(f"requests failed or never ended: {totals}, {beside.result()}")
             what = f"slowest one-row call beside 100,000-row {form.__name__.removeprefix('as_')} calls, ms"

@@ -39,7 +39,7 @@ def named_columns(table: Any) -> Mapping[str, Any] | None:
         return None
     if hasattr(table, "get_columns"):
         return {column.name: column for column in table.get_columns()}
-    if _library(type(table)) != "pandas":
+    if _library(table) != "pandas":
         raise RimbaError(
             f"expected a pandas or Polars DataFrame, got {type(table).__name__}; convert it first"
         )
@@ -51,7 +51,7 @@ def named_columns(table: Any) -> Mapping[str, Any] | None:
 
 def plain_numbers(table: Any, names: Sequence[str]) -> Array | None:
     """These columns of a frame as one array, if each is there once and is of a plain numeric type."""
-    library = _library(type(table))
+    library = _library(table)
     if not library or not hasattr(table, "get_columns" if library == "polars" else "columns"):
         return None
     place_of = {str(name): place for place, name in enumerate(table.columns)}
@@ -66,7 +66,7 @@ def plain_numbers(table: Any, names: Sequence[str]) -> Array | None:
 
 
 def cells_of(column: Any) -> Cells:
-    library = _library(type(column))
+    library = _library(column)
     if library == "polars":
         return _from_polars(column)
     if library == "pandas":
@@ -90,8 +90,12 @@ def n_cells(cells: Cells) -> int:
     return len(cells.position if isinstance(cells, Objects) else cells)
 
 
+def _library(thing: object) -> str:
+    return _library_of(type(thing))
+
+
 @functools.lru_cache(64)
-def _library(kind: type) -> str:
+def _library_of(kind: type) -> str:
     roots = {cls.__module__.partition(".")[0] for cls in kind.__mro__}
     return next(iter(roots & {"pandas", "polars"}), "")
 
