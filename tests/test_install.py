@@ -42,7 +42,7 @@ def copy_compiled_kernels(package):
 def check_demo(environment, folder, curl, prefix=(), **variables):
     """What the demo wrote to standard error."""
     command = [*prefix, environment / "bin/rimba", "demo", "--port", "0"]
-    env = {"PATH": os.defpath, "HOME": str(folder), "ORT_DISABLE_TELEMETRY": "1"} | variables
+    env = {"PATH": os.defpath, "HOME": str(folder)} | variables
     log = folder / "log"
     with (
         log.open("w") as errors,
