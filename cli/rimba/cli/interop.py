@@ -74,6 +74,8 @@ def export(
     from rimba.runtime.model import load
     from rimba.training.interop.portable import export_portable
 
+    if output.suffix.lower() != ".onnx":  # so that a slip can't write over a table
+        raise RimbaError(f"{output} isn't named as an ONNX file; end its name in .onnx")
     loaded = load(model)
     is_source = output.exists() and loaded.path is not None and output.samefile(loaded.path)
     if is_source or (output.exists() and version_at(output) and output.is_file()):

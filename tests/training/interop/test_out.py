@@ -122,7 +122,10 @@ def test_an_export_runs_in_bare_onnxruntime(rimba, penguins, penguins_model, tmp
     assert np.flatnonzero(found["unseen_category"]).tolist() == [0]
 
 
-def test_an_export_never_overwrites_a_published_model(rimba, penguins_model):
+def test_an_export_never_overwrites_a_table_or_a_published_model(rimba, penguins_model, tmp_path):
+    (table := tmp_path / "rows.csv").write_text("a\n1\n")
+    assert ".onnx" in rimba("export", penguins_model, "--output", table, expect=2).stderr
+    assert table.read_text() == "a\n1\n"
     file = penguins_model / "1" / "model.onnx"
     assert "never overwritten" in rimba("export", penguins_model, "--output", file, expect=2).stderr
 
