@@ -146,7 +146,8 @@ def _sections(
     if other:
         rows = [[f"Against {_name(other)}", "its score", "difference", f"{LEVEL:.0%} interval", ""]]
         for metric, (score, difference, low, high, verdict) in differences.items():
-            change, interval = f"{difference:+.3g}", f"{low:+.3g} to {high:+.3g}"
+            change, low_end, high_end = (f"{each:+.3g}" if each else "0" for each in (difference, low, high))
+            interval = f"{low_end} to {high_end}"
             rows.append([plain(metric_name(metric, card)), number(score), change, interval, verdict])
         sections.append(table(rows, numeric=(1, 2, 3)))
     return sections
