@@ -34,7 +34,8 @@ def run(data: Path | None) -> None:
                     add_version(folder / "models" / case.name, content[: len(content) // 2], held=False)
                     while not _sample(client, server.url, _FAILURES) and not load.done():
                         time.sleep(0.1)  # or the next version could hide it
-                time.sleep(max(0, started + swap * SECONDS / (N_SWAPS + 1) - time.monotonic()))
+                # At least a second, in which the version just replaced is freed.
+                time.sleep(max(1, started + swap * SECONDS / (N_SWAPS + 1) - time.monotonic()))
                 megabytes.append(_megabytes(server.pid))
                 number = add_version(folder / "models" / case.name, content, held=False).number
                 published = time.monotonic()

@@ -91,7 +91,8 @@ def n_cells(cells: Cells) -> int:
 
 
 def _library(thing: object) -> str:
-    return _library_of(type(thing))
+    kind: type = type(thing)
+    return _library_of(kind)
 
 
 @functools.lru_cache(64)
