@@ -1,7 +1,9 @@
 """A column's type, judged by all of its cells, when there is no model to decide it."""
 
+import re
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from rimba.runtime.errors import Problem, quoted
@@ -19,7 +21,7 @@ _LABEL_CODE = r"^\s*(0[0-9]+|\+[0-9]+|[0-9]{19,})\s*$"
 _WITH_UNIT = rf"^\s*-?{spellings.CURRENCY}?[0-9][0-9.,]*\s?[\pL°][\pL/²³]{{0,5}}\s*$"
 _MANY_AMOUNTS = 20
 """Fewer, such as 36 months and 60 months, serve as well as categories."""
-_TOTAL = r"(?i)^\s*(grand )?(totals?|sum)\s*:?\s*$"
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.IGNORECASE)
 
 
 class Inferred(NamedTuple):
@@ -30,11 +32,11 @@ class Inferred(NamedTuple):
 
 def infer(text: pl.Series, conventions: Conventions, *, is_target: bool = False) -> Inferred:
     """A column of text as numbers, datetimes or booleans, or else as text without its padding."""
-    is_plain = spellings.read_plain_numbers(text).is_not_null()
-    n_plain = int(is_plain.sum())
+    plain = spellings.read_plain_numbers(text)
+    n_plain = len(plain) - plain.null_count()
     if n_plain == len(text) - text.null_count() > 0:
         return _numbers(text, conventions, is_target)
-    counts = text.filter(~is_plain).rename("cell").value_counts()
+    counts = text.filter(plain.is_null()).rename("cell").value_counts()
     counts = counts.filter(~spellings.is_missing(counts["cell"]))
     cells = counts["cell"]
 
@@ -83,7 +85,8 @@ def describe_lookalikes(text: pl.Series) -> str | None:
 
 
 def ends_in_total(column: pl.Series) -> bool:
-    return column.dtype == pl.String and column.tail(1).str.contains(_TOTAL).any()
+    last = column[-1] if len(column) else None
+    return isinstance(last, str) and _TOTAL.fullmatch(last.strip()) is not None
 
 
 def is_total(frame: pl.DataFrame) -> bool:
@@ -117,7 +120,9 @@ def _describe_units(name: str, distinct: pl.Series) -> str | None:
 
 
 def _numbers(text: pl.Series, conventions: Conventions, is_target: bool) -> Inferred:
-    values = conventions.numbers(text).fill_nan(None)
+    # In NumPy where it can be: a call to Polars costs far more, which a table of 1,000 columns feels.
+    floats = conventions.numbers(text).to_numpy()
+    values, given = pl.Series(text.name, floats, nan_to_null=True), floats[~np.isnan(floats)]
     notice = None
     if text.str.contains(rf"%|{spellings.CURRENCY}|{_LABEL_CODE if is_target else _CODE}").any():
         if text.str.contains(_LABEL_CODE if is_target else _CODE).any():
@@ -129,9 +134,10 @@ def _numbers(text: pl.Series, conventions: Conventions, is_target: bool) -> Infe
             )
         if signs == ["%"]:
             notice = f"Read the percentages in {quoted(text.name)} as fractions: 12% is 0.12."
-    if problem := _checked(text, values, is_date=False).problem:
+    is_all_read = np.isfinite(given).sum() == len(text) - text.null_count()
+    if not is_all_read and (problem := _checked(text, values, is_date=False).problem):
         return Inferred(values, problem)
-    if ((values == values.floor()) & (values.abs() < 2.0**63)).all():
+    if np.all((given == np.floor(given)) & (np.abs(given) < 2.0**63)):
         # From the text where it can be, since a float would merge long codes.
         values = text.str.strip_chars().cast(pl.Int64, strict=False).fill_null(values.cast(pl.Int64))
     return Inferred(values, notice=notice)
