@@ -11,7 +11,8 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import frozen
 from rimba.runtime.forest import NODE, Forest, value_width
 from rimba.training.core.coding import MAX_CODE, Dataset
-from rimba.training.core.growing import count_values, grow, harvest
+from rimba.training.core.growing import grow
+from rimba.training.core.harvesting import count_values, harvest
 from rimba.training.core.sampling import draw_samples
 from rimba.training.core.workspace import Rules, Sapling, Scratch, new_sapling, new_scratch
 
