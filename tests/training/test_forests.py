@@ -14,6 +14,7 @@ from rimba.runtime import RimbaError, load
 from rimba.runtime.encoding import UnseenCategoryWarning
 from rimba.runtime.forest import LEAF, Scores
 from rimba.training import DecisionTreeClassifier, RandomForestClassifier, RandomForestRegressor, publish
+from rimba.training.decision import Goal, tune_threshold
 from rimba.training.folds import grouped_folds, ordered_folds, random_folds
 from rimba.training.metrics import measure
 
@@ -113,6 +114,17 @@ def test_a_tuned_threshold_meets_its_goal_on_new_rows_in_every_engine(tmp_path):
     assert model.card.scores["recall"] >= 0.8
 
 
+def test_a_precision_goal_is_not_met_by_a_few_lucky_rows():
+    probability = np.linspace(0.9, 0.1, 100)
+    in_class = np.arange(100) % 2 == 0
+    in_class[:3] = True
+    with pytest.raises(RimbaError, match=r"best precision on 10 or more held-out rows is 0\.636"):
+        tune_threshold(Goal("precision", 0.99), in_class, probability, None)
+    in_class[:12] = True
+    threshold = tune_threshold(Goal("precision", 0.99), in_class, probability, None)
+    assert np.count_nonzero(probability >= threshold) == 13
+
+
 def test_a_probability_equal_to_the_threshold_is_positive(tmp_path):
     X, y = np.zeros((4, 1)), ["a", "a", "b", "c"]
     for threshold, label in (0.25, "c"), (0.26, "a"):
@@ -166,7 +178,7 @@ def test_frames_are_matched_by_name_and_labels_keep_their_type(penguins):
     shuffled = penguins[penguins.columns[::-1]]
     assert forest.predict(X).dtype == bool and np.array_equal(forest.predict(X), forest.predict(shuffled))
     assert forest.feature_names_in_.tolist() == list(X)
-    with pytest.raises(RimbaError, match=r"'island': absent; did you mean it by 'Islands'"):
+    with pytest.raises(RimbaError, match=r"'island': absent; if it is 'Islands', rename that"):
         forest.predict(X.rename(columns={"island": "Islands"}))
     with pytest.warns(UnseenCategoryWarning, match="Atlantis"):
         forest.predict(X.assign(island="Atlantis"))

@@ -13,6 +13,8 @@ from rimba.runtime.values import BadValueError, Categories, to_category
 from rimba.training.metrics import rank
 
 _GOAL = re.compile(r"(f1|balanced)|(?:(recall|precision)>?=)?(\d+\.?\d*(?:e-\d+)?|\.\d+)")
+_MIN_CALLED = 10
+"""The precision of fewer rows than this is luck, unless the class itself has fewer."""
 
 
 class Goal(NamedTuple):
@@ -71,11 +73,13 @@ def tune_threshold(goal: Goal, in_class: Array, probability: Floats, weights: Fl
     elif goal.metric == "recall":
         merit = recall >= goal.value - 1e-12
     else:
+        n_called = min(_MIN_CALLED, np.count_nonzero(in_class))
+        precision = precision * (probabilities <= np.partition(probability, -n_called)[-n_called])
         merit = np.where(precision >= goal.value - 1e-12, recall, -1)
         if merit.max() < 0:
             raise RimbaError(
-                f"no threshold reaches {goal}: the best held-out precision is {precision.max():.3f}; "
-                "ask for less"
+                f"no threshold reaches {goal}: the best precision on {n_called} or more held-out rows is "
+                f"{precision.max():.3f}; ask for less"
             )
     best = int(np.argmax(merit))
     below = probabilities[best + 1] if best + 1 < len(probabilities) else 0.0
