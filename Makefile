@@ -3,8 +3,6 @@ PORT ?= 8000
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
 export UV_SYSTEM_CERTS ?= true
-# Rimba sets this itself; the benchmarks' other servers don't.
-export ORT_DISABLE_TELEMETRY ?= 1
 # uv installs no bytecode, so unless Python keeps it, every process compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 

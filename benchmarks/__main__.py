@@ -5,6 +5,8 @@ import importlib
 import re
 from pathlib import Path
 
+import rimba.runtime  # noqa: F401  turns off onnxruntime's telemetry, for the peers too
+
 NAMES = sorted(
     path.stem
     for path in Path(__file__).parent.glob("*.py")

@@ -118,7 +118,9 @@ class Encoder:
             matrix[:, span] = _datetime_parts(column) if feature.type == "datetime" else column[:, None]
         return matrix
 
-    def absent(self, given: Collection[object], row: int | None = None) -> list[Problem]:
+    def absent(
+        self, given: Collection[object], row: int | None = None, otherwise: str = "add it, as null if unknown"
+    ) -> list[Problem]:
         """A problem for each feature that isn't among the `given` names, with a near match if any."""
         absent = [name for name in self.names if name not in given][:MAX_PROBLEMS]
         if not absent:
@@ -131,7 +133,7 @@ class Encoder:
         problems = []
         for name in absent:
             near = difflib.get_close_matches(name.casefold(), spare, n=1)
-            remedy = f"did you mean it by {quoted(spare[near[0]])}?" if near else "add it, as null if unknown"
+            remedy = f"if it is {quoted(spare[near[0]])}, rename that" if near else otherwise
             problems.append(Problem(row, name, f"absent; {remedy}"))
         return problems
 

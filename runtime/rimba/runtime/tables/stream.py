@@ -82,7 +82,8 @@ class TableStream:
         """By feature, the column that holds it."""
         if len(self.feature_columns) < len(names):
             spare = [column for column in self.columns if column not in self.feature_columns.values()]
-            problems = Encoder(features).absent({*self.feature_columns, *spare})
+            given = {*self.feature_columns, *spare}
+            problems = Encoder(features).absent(given, otherwise=describe_columns(self.columns))
             raise TableError(problems, self._describe_absent(problems))
         self.conventions = Conventions(options, self.readers, self._frames)
 
@@ -209,8 +210,7 @@ class TableStream:
 
     def _describe_absent(self, problems: Sequence[Problem]) -> str:
         first, *others = problems
-        near = first.problem.partition("did you mean it by ")[2]
-        remedy = f"if it is {near[:-1]}, rename that" if near else describe_columns(self.columns)
+        remedy = first.problem.removeprefix("absent; ")
         more = f" (nor {', '.join(quoted(problem.feature) for problem in others)})" if others else ""
         return f"{self.name} has no column for the feature {quoted(first.feature)}{more}; {remedy}"
 
