@@ -94,7 +94,7 @@ def test_the_size_of_the_targets_changes_no_split(kind, scale, offset, tmp_path)
     assert (model.predict(X) - offset) / scale == pytest.approx(
         plain.predict(X), abs=1e-3 if offset else 1e-12
     )
-    assert model.card.training_scores["r2"] > 0.5
+    assert model.card.training_scores["r2"] == pytest.approx(plain.score(X, y), abs=1e-3)
 
 
 def test_small_differences_count_beside_a_huge_target():

@@ -73,7 +73,7 @@ def tune_threshold(goal: Goal, in_class: Array, probability: Floats, weights: Fl
     elif goal.metric == "recall":
         merit = recall >= goal.value - 1e-12
     else:
-        n_called = min(_MIN_CALLED, np.count_nonzero(in_class))
+        n_called = min(_MIN_CALLED, int(in_class.sum()))
         precision = precision * (probabilities <= np.partition(probability, -n_called)[-n_called])
         merit = np.where(precision >= goal.value - 1e-12, recall, -1)
         if merit.max() < 0:

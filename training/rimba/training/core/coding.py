@@ -24,7 +24,7 @@ LOOSE, HAS_MISSING, CATEGORICAL, DENSE = 1, 2, 4, 8
 MAX_CODE = 65_535
 MAX_DENSE = 32
 """A DENSE column has up to this many values. They get consecutive codes, and a bin each in any histogram."""
-_MAX_KNOTS = 1_024
+_MAX_KNOTS = 4_096
 _QUANTILES = np.sin(np.linspace(0, np.pi / 2, 256)) ** 2
 _COLUMNS_AT_ONCE, _ROWS_AT_ONCE = 16, 2_048
 _BYTES_AT_ONCE = 32 << 20

@@ -9,34 +9,36 @@ from typing import Any
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import S, U, inline_kernel
-from rimba.training.core.coding import Dataset
 from rimba.training.core.lanes import (
     N_LANES,
     Lanes,
+    first_lane,
     floats,
     frexp,
+    highest,
     ints,
+    lane_numbers,
     least,
     load,
     most,
-    pick,
     store,
     where,
 )
 from rimba.training.core.sampling import below
-from rimba.training.core.workspace import Rules, Scratch, Summary, centred, weight_of
+from rimba.training.core.workspace import Rules, Scratch, Summary, centred
 
 ABOVE_ALL = 1 << 30
 """The key of a missing value that goes right."""
 CLEARLY = 1 + 1e-13
 """Of splits with equal gains the first wins, however rounding fell."""
 
-_ADDED, _ROWS, _WEIGHT, _LEFT, _RIGHT = range(5)
+_FIRST, _SECOND, _ROWS, _WEIGHT, _LEFT, _RIGHT = range(6)
+"""The planes. The first two are histograms: of weights and targets, or of a node's last two classes.
+The last three have each cut's low weight and its sides' terms, from any classes before those."""
 
 
 @inline_kernel
 def sweep(
-    data: Dataset,
     rules: Rules,
     scratch: Scratch,
     samples: Array,
@@ -46,45 +48,61 @@ def sweep(
     last: Lanes,
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Try a cut after each of a lane's bins from `first` to before `last`."""
-    end, has_cuts = 0, False
-    for lane in range(n_lanes):
-        end, has_cuts = max(end, S(pick(last, lane))), has_cuts | (pick(first, lane) < pick(last, lane))
-    gains, cuts, weights = floats(-1.0), ints(0), floats(0.0)
-    if not has_cuts:
-        return gains, cuts, weights
+    end = S(highest(where(lane_numbers() < n_lanes, last, 0)))
+    if first_lane(first < last) >= n_lanes:
+        return floats(-1.0), ints(0), floats(0.0)
     planes, own, start = scratch.planes, floats(0.0), 0
     for run in range(max(node.n_runs, 1)):
         stop = scratch.run_stops[run] if node.n_runs else len(samples)
-        _add_up(data, rules, scratch, samples, start, stop, node, n_lanes)
+        added = planes[_SECOND if run == node.n_runs - 1 else _FIRST]
+        _add_up(rules, node, (scratch, samples, added, start, stop, node, n_lanes))
         if node.n_runs:
+            own += _term(rules.entropy, floats(scratch.run_weights[run]))
+        if run < node.n_runs - 2:
             _add_class(rules, planes, floats(scratch.run_weights[run]), end)
-            own += _term(rules, floats(scratch.run_weights[run]))
         start = stop
+    cuts = (rules, scratch, node, _own_score(rules, node, own), len(samples), first, last, end)
+    if not node.n_runs:
+        return _best_cuts(cuts, 0, False)
+    if node.n_runs == 2 and not rules.entropy:
+        return _best_cuts(cuts, 2, False)
+    return _best_cuts(cuts, node.n_runs, rules.entropy)
 
-    own = _own_score(rules, node, own)
-    n_low = low = total = floats(0.0)
+
+@inline_kernel
+def _best_cuts(given: Any, n_runs: int, entropy: bool) -> tuple[Lanes, Lanes, Lanes]:
+    """Read the histograms, and leave them zero. The commonest cases are compiled with their flags fixed."""
+    rules, scratch, node, own, n_samples, first, last, end = given
+    planes, wholes = scratch.planes, scratch.run_weights[U(max(n_runs - 2, 0)) :]
+    first_whole, second_whole = floats(wholes[0]), floats(wholes[U(n_runs > 0)])
+    gains, cuts, weights = floats(-1.0), ints(0), floats(0.0)
+    n_low = firsts = seconds = floats(0.0)
+    bar = gains
     for place in range(0, end + 1, N_LANES):
         allowed = (first <= place) & (last > place)
         if rules.min_samples_leaf > 1:
             n_low += _take(planes[_ROWS], place)
-            allowed &= (n_low >= rules.min_samples_leaf) & (n_low <= len(samples) - rules.min_samples_leaf)
-        if node.n_runs:
-            low = _take(planes[_WEIGHT], place)
-            left, right = _take(planes[_LEFT], place), _take(planes[_RIGHT], place)
+            allowed &= (n_low >= rules.min_samples_leaf) & (n_low <= n_samples - rules.min_samples_leaf)
+        firsts += _take(planes[_FIRST], place)
+        seconds += _take(planes[_SECOND], place)
+        if n_runs:
+            low, left = firsts + seconds, _term(entropy, firsts) + _term(entropy, seconds)
+            right = _term(entropy, first_whole - firsts) + _term(entropy, second_whole - seconds)
         else:
-            low += _take(planes[_ADDED], place)
-            total += _take(planes[_LEFT], place)
-            left = right = total * total
-        gain = _gain(rules, node, low, left, right, own)
-        better = allowed & (gain > gains * CLEARLY)
+            low, left, right = firsts, seconds * seconds, seconds * seconds
+        if n_runs > 2:
+            low += _take(planes[_WEIGHT], place)
+            left, right = left + _take(planes[_LEFT], place), right + _take(planes[_RIGHT], place)
+        gain = _gain(entropy, node, low, left, right, own)
+        better = allowed & (gain > bar)
         gains, cuts = where(better, gain, gains), where(better, place, cuts)
-        weights = where(better, low, weights)
+        weights, bar = where(better, low, weights), where(better, gain * CLEARLY, bar)
     return gains, cuts, weights
 
 
 @inline_kernel
 def try_random_cuts(
-    data: Dataset, rules: Rules, scratch: Scratch, samples: Array, node: Summary, missing_right: Lanes
+    rules: Rules, scratch: Scratch, samples: Array, node: Summary, missing_right: Lanes
 ) -> tuple[Lanes, Lanes, Lanes]:
     """One pass with no histogram. The keys serve as bins."""
     for lane in range(N_LANES):
@@ -99,35 +117,29 @@ def try_random_cuts(
             key = load(scratch.bins, i * N_LANES)
             key = where(key == 0, missing_key, key)
             store(scratch.bins, i * N_LANES, key)
-            is_low, weight = key <= pivots, weight_of(data.weights, samples[U(i)])
+            is_low, weight = key <= pivots, samples[U(i)].weight
             n_low, cuts = where(is_low, n_low + 1, n_low), where(is_low, most(cuts, key), cuts)
             weights = where(is_low, weights + weight, weights)
             if not node.n_runs:
-                targets = where(is_low, targets + weight * centred(node, samples[U(i)]), targets)
+                targets = where(is_low, targets + weight * centred(node, scratch.offsets[U(i)]), targets)
         low, start = low + weights, stop
         if node.n_runs:
             whole = floats(scratch.run_weights[run])
-            left, right = left + _term(rules, weights), right + _term(rules, whole - weights)
-            own += _term(rules, whole)
+            left, right = left + _term(rules.entropy, weights), right + _term(rules.entropy, whole - weights)
+            own += _term(rules.entropy, whole)
         else:
             left = right = targets * targets
     allowed = (n_low >= rules.min_samples_leaf) & (n_low <= len(samples) - rules.min_samples_leaf)
-    return where(allowed, _gain(rules, node, low, left, right, _own_score(rules, node, own)), -1.0), cuts, low
+    return (
+        where(allowed, _gain(rules.entropy, node, low, left, right, _own_score(rules, node, own)), -1.0),
+        cuts,
+        low,
+    )
 
 
 @inline_kernel
-def _add_up(
-    data: Dataset,
-    rules: Rules,
-    scratch: Scratch,
-    samples: Array,
-    start: int,
-    stop: int,
-    node: Summary,
-    n_lanes: int,
-) -> None:
+def _add_up(rules: Rules, node: Summary, run: Any) -> None:
     """Add a run of samples to the histograms. Each case is compiled with its flags fixed."""
-    run = (data.weights, scratch.planes, scratch.bins, samples, start, stop, node, n_lanes)
     if rules.min_samples_leaf > 1:
         _add_samples(run, True, False) if node.n_runs else _add_samples(run, True, True)
     else:
@@ -136,19 +148,20 @@ def _add_up(
 
 @inline_kernel
 def _add_samples(run: Any, with_rows: bool, with_targets: bool) -> None:
-    weights, planes, bins, samples, start, stop, node, n_lanes = run
-    added, rows, targets = planes[_ADDED], planes[_ROWS], planes[_LEFT]
+    scratch, samples, added, start, stop, node, n_lanes = run
+    rows, targets = scratch.planes[_ROWS], scratch.planes[_SECOND]
     for i in range(start, stop):
-        weight = weight_of(weights, samples[U(i)])
-        weighted = weight * centred(node, samples[U(i)])
+        weight = samples[U(i)].weight
+        weighted = weight * centred(node, scratch.offsets[U(i)])
         for lane in range(N_LANES):
-            if lane < n_lanes:
-                place = U(bins[U(i * N_LANES + lane)] + lane)
-                added[place] += weight
-                if with_rows:
-                    rows[place] += 1
-                if with_targets:
-                    targets[place] += weighted
+            place = U(scratch.bins[U(i * N_LANES + lane)] + lane)
+            added[place] += weight
+            if with_rows:
+                rows[place] += 1
+            if with_targets:
+                targets[place] += weighted
+            if lane + 1 == n_lanes:
+                break
 
 
 @inline_kernel
@@ -156,10 +169,10 @@ def _add_class(rules: Rules, planes: Floats, whole: Lanes, end: int) -> None:
     """Take one class's histogram into each cut's low weight and its two sides' terms."""
     low = floats(0.0)
     for place in range(0, end + 1, N_LANES):
-        low += _take(planes[_ADDED], place)
+        low += _take(planes[_FIRST], place)
         store(planes[_WEIGHT], place, load(planes[_WEIGHT], place) + low)
-        store(planes[_LEFT], place, load(planes[_LEFT], place) + _term(rules, low))
-        store(planes[_RIGHT], place, load(planes[_RIGHT], place) + _term(rules, whole - low))
+        store(planes[_LEFT], place, load(planes[_LEFT], place) + _term(rules.entropy, low))
+        store(planes[_RIGHT], place, load(planes[_RIGHT], place) + _term(rules.entropy, whole - low))
 
 
 @inline_kernel
@@ -171,8 +184,8 @@ def _take(plane: Floats, place: int) -> Lanes:
 
 
 @inline_kernel
-def _term(rules: Rules, weight: Lanes) -> Lanes:
-    return _x_log2_x(weight) if rules.entropy else weight * weight
+def _term(entropy: bool, weight: Lanes) -> Lanes:
+    return _x_log2_x(weight) if entropy else weight * weight
 
 
 @inline_kernel
@@ -182,9 +195,9 @@ def _own_score(rules: Rules, node: Summary, terms: Lanes) -> Lanes:
 
 
 @inline_kernel
-def _gain(rules: Rules, node: Summary, low: Lanes, left: Lanes, right: Lanes, own: Lanes) -> Lanes:
+def _gain(entropy: bool, node: Summary, low: Lanes, left: Lanes, right: Lanes, own: Lanes) -> Lanes:
     high = most(node.weight - low, node.weight * 1e-15)  # rounding must not empty a side
-    if rules.entropy:
+    if entropy:
         score = left + right - _x_log2_x(low) - _x_log2_x(high)
     else:
         score = (left * high + right * low) / (low * high)

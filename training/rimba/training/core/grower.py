@@ -100,7 +100,7 @@ class Grower:
         n_samples = draw_samples(
             scratch.random,
             self.rows,
-            self.data.targets,
+            self.data,
             n_draws,
             order.replace,
             draws,

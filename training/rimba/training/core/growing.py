@@ -13,13 +13,15 @@ from rimba.training.core.coding import (
 from rimba.training.core.lanes import store
 from rimba.training.core.recording import record_set, record_threshold
 from rimba.training.core.search import find_split
-from rimba.training.core.workspace import Rules, Sapling, Scratch, Summary, weight_of
+from rimba.training.core.workspace import Rules, Sapling, Scratch, Summary
 
-_Sums = tuple[float, int, float, float, float]
+_Sums = tuple[float, int, float, float]
 """The fields of a `Summary` that come from its samples."""
 
 _WORK_AT_ONCE = 30_000_000
 """Samples × features searched before the kernel returns, so that Ctrl-C is seen within a second."""
+_STRIDE = 8
+"""Samples of a long run that are weighed with one look at their class."""
 
 
 @kernel
@@ -73,7 +75,7 @@ def _visit(data: Dataset, rules: Rules, scratch: Scratch, tree: Sapling, number:
     if data.n_classes:
         summary = _summarise_classes(data, scratch, samples, growth)
     else:
-        summary = _summarise_targets(data.weights, samples, growth)
+        summary = _summarise_targets(data.targets, scratch.offsets, samples, growth)
     growth.weight, growth.n_members = summary[0], 0
     node = Summary(*summary, rules.min_weight_fraction_leaf * tree.growth[0].weight)
     tree.nodes[U(number)].kind = LEAF
@@ -99,11 +101,16 @@ def _visit(data: Dataset, rules: Rules, scratch: Scratch, tree: Sapling, number:
 
 @inline_kernel
 def _summarise_classes(data: Dataset, scratch: Scratch, samples: Array, growth: Any) -> _Sums:
-    n_runs, i, total, weight, label = 0, 0, 0.0, 0.0, 0.0
+    n_runs, i, total, weight, label = 0, 0, 0.0, 0.0, 0
     while i < len(samples):
-        label, weight = samples[U(i)].target, 0.0
-        while i < len(samples) and samples[U(i)].target == label:
-            weight += weight_of(data.weights, samples[U(i)])
+        label, weight = S(samples[U(i)].label), 0.0
+        while i + _STRIDE <= len(samples) and samples[U(i + _STRIDE - 1)].label == label:
+            part = 0.0
+            for k in range(_STRIDE):
+                part += samples[U(i + k)].weight
+            weight, i = weight + part, i + _STRIDE
+        while i < len(samples) and samples[U(i)].label == label:
+            weight += samples[U(i)].weight
             i += 1
         scratch.run_stops[U(n_runs)], scratch.run_weights[U(n_runs)] = i, weight
         n_runs, total = n_runs + 1, total + weight
@@ -111,17 +118,18 @@ def _summarise_classes(data: Dataset, scratch: Scratch, samples: Array, growth: 
         growth.mean = label if n_runs == 1 else -1.0
     else:
         growth.mean = weight / total if label == data.n_classes - 1 else 0.0
-    return (total, n_runs, 0.0, 0.0, 1.0 if n_runs > 1 else 0.0)
+    return (total, n_runs, 0.0, 1.0 if n_runs > 1 else 0.0)
 
 
 @inline_kernel
-def _summarise_targets(weights: Floats, samples: Array, growth: Any) -> _Sums:
-    origin, total, offsets, spread = samples[0].target, 0.0, 0.0, 0.0
+def _summarise_targets(targets: Floats, offsets: Floats, samples: Array, growth: Any) -> _Sums:
+    origin, total, moment, spread = targets[samples[0].row], 0.0, 0.0, 0.0
     for i in range(len(samples)):
-        weight, offset = weight_of(weights, samples[U(i)]), samples[U(i)].target - origin
-        total, offsets, spread = total + weight, offsets + weight * offset, max(spread, abs(offset))
-    growth.mean = origin + offsets / total
-    return (total, 0, origin, offsets / total, max(spread, 1e-308) if spread else 0.0)
+        weight, offset = samples[U(i)].weight, targets[samples[U(i)].row] - origin
+        total, moment, spread = total + weight, moment + weight * offset, max(spread, abs(offset))
+        offsets[U(i)] = offset
+    growth.mean = origin + moment / total
+    return (total, 0, moment / total, max(spread, 1e-308) if spread else 0.0)
 
 
 @inline_kernel

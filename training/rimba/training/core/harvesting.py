@@ -12,7 +12,7 @@ from rimba.training.core.coding import (
     prefetch_value,
     value_at,
 )
-from rimba.training.core.workspace import Sapling, weight_of
+from rimba.training.core.workspace import Sapling
 
 _AHEAD = 32
 """How many nodes ahead the values beside a threshold are fetched into the cache."""
@@ -58,7 +58,7 @@ def harvest(
                 values[node.child, S(growth.mean)] = 1
             else:
                 for sample in tree.samples[growth.depth & 1][growth.start : growth.stop]:
-                    values[node.child, S(sample.target)] += weight_of(data.weights, sample)
+                    values[node.child, sample.label] += sample.weight
                 for label in range(data.n_classes):
                     values[node.child, label] /= growth.weight
         if node.kind == NUMBER:

@@ -1,6 +1,6 @@
 """A vector of eight numbers for kernels. The split search puts one feature in each lane.
 
-Lanes take `+ - * /`, `& |` and comparisons, with each other or with a scalar, which is repeated.
+Lanes take `+ - * /`, `& | >>` and comparisons, with each other or with a scalar, which is repeated.
 LLVM turns them into whatever vector instructions the machine has.
 """
 
@@ -163,6 +163,29 @@ def pick(call: _Emitter) -> Any:
     return call.builder.extract_element(*call.arguments)
 
 
+@_primitive(lambda lanes: lanes.dtype)
+def highest(call: _Emitter) -> Any:
+    """`highest(lanes)`: the largest of the eight."""
+    builder, found = call.builder, call.arguments[0]
+    compare = builder.fcmp_ordered if call.types[0] == _FLOATS else builder.icmp_signed
+    for step in (4, 2, 1):
+        others = builder.shuffle_vector(found, found, _indices([lane ^ step for lane in range(N_LANES)]))
+        found = builder.select(compare(">", found, others), found, others)
+    return builder.extract_element(found, ir.IntType(32)(0))
+
+
+@_primitive(lambda: _INTS)
+def lane_numbers(call: _Emitter) -> Any:
+    return _indices(list(range(N_LANES)))
+
+
+@_primitive(lambda mask: types.intp)
+def first_lane(call: _Emitter) -> Any:
+    """`first_lane(mask)`: the lowest that is true, or `N_LANES` if none is."""
+    bits = call.builder.bitcast(call.arguments[0], ir.IntType(N_LANES))
+    return call.builder.zext(call.builder.cttz(bits, cgutils.false_bit), ir.IntType(64))
+
+
 @_primitive(lambda value: _FLOATS)
 def floats(call: _Emitter) -> Any:
     """A scalar, or lanes of int32, as lanes of float64."""
@@ -231,5 +254,6 @@ def _define_comparison(name: str, symbol: str) -> None:
 
 for _name in ("add", "sub", "mul", "truediv", "and_", "or_"):
     _define_arithmetic(_name, _name.removeprefix("true"))
+_define_arithmetic("rshift", "ashr")
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _define_comparison(_name, _symbol)

@@ -12,9 +12,9 @@ from rimba.runtime.compiler import S, U, inline_kernel, inner_kernel
 from rimba.training.core.coding import LOOSE, MAX_CODE, MAX_DENSE, Dataset, value_at
 from rimba.training.core.lanes import N_LANES, ints, load, store, where
 from rimba.training.core.sampling import below
-from rimba.training.core.workspace import Rules, Scratch, Summary, centred, weight_of
+from rimba.training.core.workspace import Rules, Scratch, Summary, centred
 
-_WEIGHT, _SUM, _KEY = 0, 1, 2
+_WEIGHT, _SUM = 0, 1
 _FREE_LEVELS = 3
 """A choice among this many categories flatters its gain no more than a choice of threshold does."""
 _MANY_LEVELS = 16
@@ -24,7 +24,7 @@ _CROWDED = 4
 
 
 @inner_kernel
-def sort_by(values: Any, order: Array, start: int, stop: int) -> None:
+def _sort_by(values: Any, order: Array, start: int, stop: int) -> None:
     """Sort `order[start:stop]` by their entries of `values`: Shell's method, which is quick on few."""
     gap = 1
     while 9 * gap < stop - start:
@@ -60,7 +60,7 @@ def _rank(values: Floats, n_values: int, indices: Array) -> int:
     for bucket in range(n_values + 1):
         stop = S(ends[U(bucket)])
         if stop - start > 1:
-            sort_by(values, order, start, stop)
+            _sort_by(values, order, start, stop)
         start = stop
     rank, last = 0, np.nan
     for i in range(n_values):
@@ -82,6 +82,17 @@ def _rank_few(values: Floats, n_values: int, ranks: Array) -> int:
     for k in range(n_values):
         highest = max(highest, S(ranks[U(k)]))
     return highest
+
+
+@inline_kernel
+def rank_codes(codes: Floats, n_codes: int, indices: Array) -> None:
+    """Fill `indices[0]` with the ranks of some distinct codes, from 1."""
+    if n_codes <= MAX_DENSE:
+        _rank_few(codes, n_codes, indices[0])
+        return
+    for k in range(n_codes):
+        indices[0, U(k)] = S(codes[U(k)]) * n_codes // MAX_CODE
+    _rank(codes, n_codes, indices)
 
 
 @inline_kernel
@@ -110,9 +121,7 @@ def order_numbers(data: Dataset, scratch: Scratch, samples: Array, column: int, 
 
 
 @inline_kernel
-def order_categories(
-    data: Dataset, rules: Rules, scratch: Scratch, samples: Array, node: Summary, lane: int
-) -> int:
+def order_categories(rules: Rules, scratch: Scratch, samples: Array, node: Summary, lane: int) -> int:
     """Order a lane's categories, missing among them, by their mean target, and set the lane's trust.
 
     The best cut of that order is the best of all subsets for a regression or two classes (Fisher 1958;
@@ -124,28 +133,23 @@ def order_categories(
         scores[run] = below(scratch.random, 1 << 20) if node.n_runs > 2 else run
     n_levels, noise = 0, 0.0
     for rounds_left in range(0 if node.n_runs <= 2 else 24 if rules.exact else 1, -1, -1):
-        n_levels, noise = _sum_levels(data, scratch, samples, node, keys, S(scratch.highs[lane]) + 1)
+        n_levels, noise = _sum_levels(scratch, samples, node, keys, S(scratch.highs[lane]) + 1)
         if rounds_left:
-            _rescore_classes(data, scratch, samples, node, keys)
+            _rescore_classes(scratch, samples, node, keys)
             for k in range(n_levels):
                 levels[U(present[U(k)]), _WEIGHT] = levels[U(present[U(k)]), _SUM] = 0
 
-    # Noise alone would give each category's mean a share of the variance. A forest believes the rest.
-    between = 0.0
+    means, ranks = scratch.values, scratch.indices[0]
+    low, high, between = np.inf, -np.inf, 0.0
     for k in range(n_levels):
         level = levels[U(present[U(k)])]
-        between += level[_SUM] * level[_SUM] / level[_WEIGHT]
+        means[U(k)] = mean = level[_SUM] / level[_WEIGHT]
+        low, high, between = min(low, mean), max(high, mean), between + level[_SUM] * mean
+        level[_WEIGHT] = level[_SUM] = 0
+    # Noise alone would give each category's mean a share of the variance. A forest believes the rest.
     if not rules.exact and n_levels > _FREE_LEVELS:
         by_chance = noise * (n_levels - _FREE_LEVELS + 3 * np.sqrt(max(n_levels - _MANY_LEVELS, 0)))
         scratch.trust[lane] = 1 - by_chance / between if between > 0 else 0.0
-
-    means, ranks = scratch.values, scratch.indices[0]
-    low, high = np.inf, -np.inf
-    for k in range(n_levels):
-        level = levels[U(present[U(k)])]
-        means[U(k)] = level[_SUM] / level[_WEIGHT]
-        low, high = min(low, means[U(k)]), max(high, means[U(k)])
-        level[_WEIGHT] = level[_SUM] = 0
     if scratch.trust[lane] <= 0 and n_levels > MAX_DENSE:  # a last resort may keep the order of its codes
         return S(scratch.highs[lane])
     if not high > low:  # any order is as good, and an impure node must still split
@@ -161,15 +165,15 @@ def order_categories(
         if rules.exact:
             highest = _rank(means, n_levels, scratch.indices)
     for k in range(n_levels):
-        levels[U(present[U(k)]), _KEY] = ranks[U(k)]
+        scratch.level_keys[U(present[U(k)])] = ranks[U(k)]
     for i in range(len(samples)):
-        keys[U(i * N_LANES)] = levels[U(keys[U(i * N_LANES)]), _KEY]
+        keys[U(i * N_LANES)] = scratch.level_keys[U(keys[U(i * N_LANES)])]
     return highest
 
 
 @inline_kernel
 def _sum_levels(
-    data: Dataset, scratch: Scratch, samples: Array, node: Summary, keys: Array, n_codes: int
+    scratch: Scratch, samples: Array, node: Summary, keys: Array, n_codes: int
 ) -> tuple[int, float]:
     """Sum weights and centred targets by category. Return how many there are, and noise's gain for each."""
     scores = scratch.run_scores
@@ -181,54 +185,62 @@ def _sum_levels(
     for run in range(max(node.n_runs, 1)):
         stop, score = (scratch.run_stops[run], scores[run] - centre) if node.n_runs else (len(samples), 0.0)
         if is_crowded:
-            tallies = scratch.tallies
-            for i in range(start, stop):
-                # Neighbours add to different parts, so none waits for the one before in a common category.
-                place, weight = (
-                    U(keys[U(i * N_LANES)] * N_LANES + (i & 3)),
-                    weight_of(data.weights, samples[U(i)]),
-                )
-                weighted = weight * (score if node.n_runs else centred(node, samples[U(i)]))
-                tallies[place] += weight
-                if not node.n_runs:
-                    tallies[place + U(4)] += weighted
-                noise += weighted * weighted
+            part = (scratch, samples, node, keys, start, stop)
+            noise += _tally(part, False) * score * score if node.n_runs else _tally(part, True)
             for code in range(n_codes):
-                parts = tallies[U(code * N_LANES) :]
+                parts = scratch.tallies[U(code * N_LANES) :]
                 weight = (parts[0] + parts[1]) + (parts[2] + parts[3])
                 weighted = weight * score + (parts[4] + parts[5]) + (parts[6] + parts[7])
-                n_levels = _add_to_level(scratch, n_levels, U(code), weight, weighted)
+                n_levels = _add_to_level(scratch, n_levels, U(code), weight, weighted, weight > 0)
                 store(parts, 0, 0.0)
         else:
             for i in range(start, stop):
-                weight = weight_of(data.weights, samples[U(i)])
-                weighted = weight * (score if node.n_runs else centred(node, samples[U(i)]))
-                n_levels = _add_to_level(scratch, n_levels, U(keys[U(i * N_LANES)]), weight, weighted)
+                weight = samples[U(i)].weight
+                weighted = weight * (score if node.n_runs else centred(node, scratch.offsets[U(i)]))
+                n_levels = _add_to_level(scratch, n_levels, U(keys[U(i * N_LANES)]), weight, weighted, True)
                 noise += weighted * weighted
         start = stop
     return n_levels, noise / node.weight
 
 
 @inline_kernel
-def _add_to_level(scratch: Scratch, n_levels: int, code: int, weight: float, weighted: float) -> int:
+def _tally(run: Any, with_targets: bool) -> float:
+    """Return the sum of the squares of the weights, or of the weighted targets."""
+    scratch, samples, node, keys, start, stop = run
+    squares = 0.0
+    for i in range(start, stop):
+        # Neighbours add to different parts, so none waits for the one before in a common category.
+        place, amount = U(keys[U(i * N_LANES)] * N_LANES + (i & 3)), samples[U(i)].weight
+        scratch.tallies[place] += amount
+        if with_targets:
+            amount *= centred(node, scratch.offsets[U(i)])
+            scratch.tallies[place + U(4)] += amount
+        squares += amount * amount
+    return squares
+
+
+@inline_kernel
+def _add_to_level(
+    scratch: Scratch, n_levels: int, code: int, weight: float, weighted: float, has_rows: bool
+) -> int:
     """Return how many categories are now listed in `present`."""
     level = scratch.levels[code]
     scratch.present[U(n_levels)] = code
-    is_new = (level[_WEIGHT] == 0) & (weight > 0)
+    is_new = (level[_WEIGHT] == 0) & has_rows
     level[_WEIGHT] += weight
     level[_SUM] += weighted
     return n_levels + S(is_new)
 
 
 @inline_kernel
-def _rescore_classes(data: Dataset, scratch: Scratch, samples: Array, node: Summary, keys: Array) -> None:
+def _rescore_classes(scratch: Scratch, samples: Array, node: Summary, keys: Array) -> None:
     """One step of the power iteration: a class scores the sum of its rows' categories' means."""
     start, largest = 0, 1e-300
     for run in range(node.n_runs):
         score = 0.0
         for i in range(start, scratch.run_stops[run]):
             level = scratch.levels[U(keys[U(i * N_LANES)])]
-            score += weight_of(data.weights, samples[U(i)]) * level[_SUM] / level[_WEIGHT]
+            score += samples[U(i)].weight * level[_SUM] / level[_WEIGHT]
         scratch.run_scores[run], start = score, scratch.run_stops[run]
         largest = max(largest, abs(score))
     for run in range(node.n_runs):

@@ -14,8 +14,8 @@ from rimba.training.core.coding import (
     value_at,
 )
 from rimba.training.core.gains import ABOVE_ALL
-from rimba.training.core.lanes import N_LANES, append_places, ints, least, load, pick, where
-from rimba.training.core.ordering import sort_by
+from rimba.training.core.lanes import N_LANES, append_places, highest, ints, least, load, where
+from rimba.training.core.ordering import rank_codes
 from rimba.training.core.search import Split
 from rimba.training.core.workspace import Sapling, Scratch
 
@@ -70,10 +70,7 @@ def _next_bin(bins: Array, n_samples: int, cut: int) -> int:
     for i in range(0, n_samples, N_LANES):
         some = load(bins, i)
         nearest = least(nearest, where(some > cut, some, nearest))
-    found = pick(nearest, 0)
-    for lane in range(1, N_LANES):
-        found = min(found, pick(nearest, lane))
-    return S(found)
+    return -S(highest(0 - nearest))
 
 
 @inline_kernel
@@ -113,12 +110,12 @@ def record_set(
     if not n_members:
         _record_missing_or_not(node, growth)
         return not low_is_lighter
-    order = scratch.indices[0]
+    places = scratch.indices[0]
     for k in range(n_members):
-        scratch.values[U(k)], order[U(k)], seen[U(scratch.present[U(k)])] = scratch.present[U(k)], k, 0
-    sort_by(scratch.values, order, 0, n_members)
+        scratch.values[U(k)], seen[U(scratch.present[U(k)])] = scratch.present[U(k)], 0
+    rank_codes(scratch.values, n_members, scratch.indices)
     growth.first_member, growth.n_members = tree.progress[0].n_members, n_members
     for k in range(n_members):
-        tree.members[U(growth.first_member + k)] = scratch.present[U(order[U(k)])]
+        tree.members[U(growth.first_member + places[U(k)] - 1)] = scratch.present[U(k)]
     tree.progress[0].n_members += n_members
     return bool(low_is_lighter)

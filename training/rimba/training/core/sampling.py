@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from rimba.runtime.arrays import Array, Floats
+from rimba.runtime.arrays import Array
 from rimba.runtime.compiler import S, U, inline_kernel, kernel
+from rimba.training.core.coding import Dataset
 
 
 @inline_kernel
@@ -20,7 +21,7 @@ def below(state: Array, limit: int) -> int:
 def draw_samples(
     state: Array,
     rows: Array,
-    targets: Floats,
+    data: Dataset,
     n_draws: int,
     replace: bool,
     draws: Array,
@@ -39,7 +40,8 @@ def draw_samples(
         count = draws[i] if replace else S(below(state, len(rows) - i) < n_draws - n_samples)
         row = rows[i]
         sample: Any = samples[U(n_samples)]
-        sample.row, sample.draws, sample.target = row, count, targets[row]
+        sample.row, sample.label = row, S(data.targets[row]) if data.n_classes else 0
+        sample.weight = count * (data.weights[row] if len(data.weights) else 1.0)
         out_of_bag[row >> U(3)] &= ~(S(count > 0) << S(row & 7))
         n_samples += count > 0
     return n_samples

@@ -6,7 +6,7 @@ Every step but the adding works on all lanes at once. Bins cover only the node's
 they grow finer as the tree deepens, and small nodes are searched exactly.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rimba.runtime.arrays import Array
 from rimba.runtime.compiler import S, U, inline_kernel
@@ -24,10 +24,13 @@ from rimba.training.core.lanes import (
     N_LANES,
     N_NEAR,
     Lanes,
+    first_lane,
     floats,
     gather,
     gather_near,
+    highest,
     ints,
+    lane_numbers,
     least,
     load,
     most,
@@ -44,6 +47,8 @@ _RANKED_ROWS = 24
 """Up to this many samples get a bin each."""
 _AHEAD = 32
 """How many samples ahead their rows are fetched into the cache."""
+_CACHED_ROWS, _CACHED_CODES = 128, 1 << 18
+"""The rows of a node or a table this small are still in the cache from the last search."""
 _LAST_RESORT = -0.5
 """The score of a split that noise would explain: below any other, and above none."""
 
@@ -74,21 +79,20 @@ def find_split(data: Dataset, rules: Rules, scratch: Scratch, samples: Array, no
             lowest = _fill_keys(data, rules, scratch, samples, node, slot, n_lanes)
             missing_right = load(scratch.missing_right, slot) > 0
             if rules.random_cuts:
-                gains, cuts, weights = try_random_cuts(data, rules, scratch, samples, node, missing_right)
+                gains, cuts, weights = try_random_cuts(rules, scratch, samples, node, missing_right)
             else:
                 if len(samples) <= _RANKED_ROWS:
                     first, last = _rank_keys(scratch.bins, len(samples), missing_right)
                 else:
                     first, last = _scale_keys(rules, scratch, len(samples), missing_right)
-                gains, cuts, weights = sweep(data, rules, scratch, samples, node, n_lanes, first, last)
-            trust, winner = load(scratch.trust, 0), -1
-            scores = where(gains < 0, -1.0, where(trust > 0, gains * trust, _LAST_RESORT))
-            for lane in range(n_lanes):
-                score = pick(scores, lane)
-                winner = lane if score > max(best_score * CLEARLY, best_score) else winner
-                best_score = score if winner == lane else best_score
-            if winner >= 0:
-                column, is_trusted = S(scratch.slots[U(slot + winner)]), scratch.trust[winner] > 0
+                gains, cuts, weights = sweep(rules, scratch, samples, node, n_lanes, first, last)
+            trust = load(scratch.trust, 0)
+            scores = where(trust > 0, gains * trust, _LAST_RESORT)
+            scores = where((gains >= 0) & (lane_numbers() < n_lanes), scores, -1.0)
+            top = highest(scores)
+            if top > max(best_score * CLEARLY, best_score):
+                winner, best_score = first_lane(most(scores * CLEARLY, scores) >= top), top
+                column, is_trusted = S(scratch.slots[U(slot + winner)]), pick(trust, winner) > 0
                 missing = S(2 * scratch.missing_right[U(slot + winner)] - 1) * (pick(lowest, winner) == 0)
                 best = Split(
                     pick(gains, winner), column, S(pick(cuts, winner)), pick(weights, winner), missing
@@ -107,20 +111,23 @@ def _draw_columns(traits: Array, scratch: Scratch, start: int, stop: int) -> int
         column = shuffled[other]
         shuffled[other], shuffled[U(place)] = shuffled[U(place)], column
         scratch.slots[U(n_slots)] = scratch.slots[U(n_slots + 1)] = column
+        scratch.slot_traits[U(n_slots)] = scratch.slot_traits[U(n_slots + 1)] = traits[U(column)]
         scratch.missing_right[U(n_slots)], scratch.missing_right[U(n_slots + 1)] = 0, 1
         n_slots += 1 + ((traits[U(column)] & HAS_MISSING) != 0)
     for spare in range(N_LANES - 1):  # idle lanes read a code that is in the cache anyway
-        scratch.slots[U(n_slots + spare)] = shuffled[U(stop - 1)]
+        scratch.slots[U(n_slots + spare)], scratch.slot_traits[U(n_slots + spare)] = shuffled[U(stop - 1)], 0
     return n_slots
 
 
 @inline_kernel
-def _draw_mixers(traits: Array, scratch: Scratch, slot: int) -> Lanes:
+def _draw_mixers(scratch: Scratch, traits: Lanes) -> Lanes:
     """Odd factors that shuffle the codes of a few categories, so that a random cut is a random subset."""
+    is_mixed = traits == CATEGORICAL | DENSE
+    if first_lane(is_mixed) == N_LANES:
+        return ints(1)
     for lane in range(N_LANES):
-        is_mixed = traits[U(scratch.slots[U(slot + lane)])] == CATEGORICAL | DENSE
-        scratch.lows[lane] = below(scratch.random, MAX_CODE) * is_mixed | 1
-    return load(scratch.lows, 0)
+        scratch.lows[lane] = below(scratch.random, MAX_CODE) | 1
+    return where(is_mixed, load(scratch.lows, 0), 1)
 
 
 @inline_kernel
@@ -129,42 +136,57 @@ def _fill_keys(
 ) -> Lanes:
     """Fill `bins` with keys, and `lows` and `highs` with their range. Return each lane's lowest code."""
     start, row_step, column_step = layout_for(data, len(samples))
-    columns, stride = load(scratch.slots, slot) * column_step + start, U(row_step)
-    n_fetched = len(samples) - _AHEAD if row_step > 1 else 0
-    mixers = _draw_mixers(data.traits, scratch, slot) if rules.random_cuts else ints(1)
-    lowest, lows, highs = ints(ABOVE_ALL), ints(ABOVE_ALL), ints(0)
-    for i in range(len(samples)):
-        if len(data.traits) <= N_NEAR:
-            if i < n_fetched:
-                prefetch(data.codes, U(samples[U(i + _AHEAD)].row) * stride)
-                prefetch(data.codes, U(samples[U(i + _AHEAD)].row) * stride + U(N_NEAR - 1))
-            codes = gather_near(data.codes, U(samples[U(i)].row) * stride, columns)
-        else:
-            if i < n_fetched:
-                for lane in range(N_LANES):
-                    prefetch(data.codes, U(samples[U(i + _AHEAD)].row) * stride + U(pick(columns, lane)))
-            codes = gather(data.codes, U(samples[U(i)].row) * stride, columns)
-        if rules.random_cuts:
-            codes = (codes * mixers) & MAX_CODE
-        store(scratch.bins, i * N_LANES, codes)
-        lowest, highs = least(lowest, codes), most(highs, codes)
-        lows = least(lows, (codes - 1) & MAX_CODE)  # a missing value's 0 wraps round to the top
+    columns = load(scratch.slots, slot) * column_step + start
+    lanes_traits = load(scratch.slot_traits, slot)
+    mixers = _draw_mixers(scratch, lanes_traits) if rules.random_cuts else ints(1)
+    rows = (data.codes, U(row_step), columns, mixers, samples, scratch.bins)
+    is_far = row_step > 1 and len(samples) > _CACHED_ROWS and len(data.codes) > _CACHED_CODES
+    n_fetching = len(samples) - _AHEAD if is_far else 0
+    ranges = ints(ABOVE_ALL), ints(ABOVE_ALL), ints(0)
+    if len(data.traits) <= N_NEAR:
+        ranges = _read_codes(rows, ranges, 0, n_fetching, True, True)
+        lowest, lows, highs = _read_codes(rows, ranges, n_fetching, len(samples), True, False)
+    else:
+        ranges = _read_codes(rows, ranges, 0, n_fetching, False, True)
+        lowest, lows, highs = _read_codes(rows, ranges, n_fetching, len(samples), False, False)
     store(scratch.lows, 0, least(lows + 1, highs))
     store(scratch.highs, 0, highs)
     store(scratch.trust, 0, 1.0)
-    for lane in range(n_lanes):
+    is_one_code = lows + 1 >= highs
+    needs_order = ((lanes_traits & CATEGORICAL) > 0) | (is_one_code & ((lanes_traits & highs & LOOSE) > 0))
+    for lane in range(0 if rules.exact else first_lane(needs_order), n_lanes):
         column = S(scratch.slots[U(slot + lane)])
-        traits, low, high = data.traits[U(column)], scratch.lows[lane], scratch.highs[lane]
+        traits, low, high = scratch.slot_traits[U(slot + lane)], scratch.lows[lane], scratch.highs[lane]
         if traits & CATEGORICAL:
             if pick(lowest, lane) == high or (rules.random_cuts and traits & DENSE):
                 continue
-            scratch.highs[lane] = order_categories(data, rules, scratch, samples, node, lane)
+            scratch.highs[lane] = order_categories(rules, scratch, samples, node, lane)
         elif (low & traits & LOOSE if low == high else 0) or (rules.exact and low < high):
             scratch.highs[lane] = order_numbers(data, scratch, samples, column, lane)
         else:
             continue
         scratch.lows[lane] = 1
     return lowest
+
+
+@inline_kernel
+def _read_codes(rows: Any, ranges: Any, start: int, stop: int, is_near: bool, fetches: bool) -> Any:
+    """`ranges` has each lane's lowest code, its lowest but for missing less 1, and its highest so far."""
+    codes, stride, columns, mixers, samples, bins = rows
+    lowest, lows, highs = ranges
+    for i in range(start, stop):
+        if fetches:
+            coming = U(samples[U(i + _AHEAD)].row) * stride
+            for lane in range(2 if is_near else N_LANES):
+                prefetch(codes, coming + U(lane * (N_NEAR - 1) if is_near else pick(columns, lane)))
+        row = U(samples[U(i)].row) * stride
+        keys = (
+            (gather_near(codes, row, columns) if is_near else gather(codes, row, columns)) * mixers
+        ) & MAX_CODE
+        store(bins, i * N_LANES, keys)
+        lowest, highs = least(lowest, keys), most(highs, keys)
+        lows = least(lows, (keys - 1) & MAX_CODE)  # a missing value's 0 wraps round to the top
+    return lowest, lows, highs
 
 
 @inline_kernel
@@ -198,15 +220,15 @@ def _scale_keys(rules: Rules, scratch: Scratch, n_samples: int, missing_right: L
     """Spread each lane's range over bins from 1; missing values get one below or above them all."""
     n_bins = 32 if n_samples < 256 else 64 if n_samples < 2_048 else 256 if n_samples < 32_768 else MAX_BINS
     lows, highs = load(scratch.lows, 0), load(scratch.highs, 0)
-    scale = floats(1.0) if rules.exact else least(n_bins / floats(highs - lows + 1), 1.0)
-    # Idle lanes keep their codes, which an exact search could not give a bin each.
-    top = least(ints(floats(highs - lows) * scale), max(n_bins, n_samples))
-    missing_bin = where(missing_right, top + 2, 0)
+    # In fixed point. An exact search's keys are ranks, which get a bin each.
+    shift = 0 if rules.exact else 20
+    scale = ints(1) if rules.exact else ints(least(n_bins / floats(highs - lows + 1), 1.0) * (1 << shift))
+    missing_bin = where(missing_right, ((highs - lows) * scale >> shift) + 2, 0) * N_LANES
+    offset = (1 << shift) - lows * scale  # this may wrap round, and the sum below then wraps back
     first, last = ints(ABOVE_ALL), ints(0)
     for i in range(n_samples):
         key = load(scratch.bins, i * N_LANES)
-        scaled = least(ints(floats(key - lows) * scale), top) + 1
-        place = where(key == 0, missing_bin, scaled) * N_LANES
+        place = where(key == 0, missing_bin, (key * scale + offset >> shift) * N_LANES)
         store(scratch.bins, i * N_LANES, place)
         first, last = least(first, place), most(last, place)
     return first, last

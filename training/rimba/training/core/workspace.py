@@ -1,11 +1,11 @@
 """The rules of growth, and the buffers in which one thread grows its trees."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rimba.runtime.arrays import Array, Floats
-from rimba.runtime.compiler import U, inline_kernel
+from rimba.runtime.compiler import inline_kernel
 from rimba.runtime.forest import NODE
 from rimba.training.core.coding import CATEGORICAL, Dataset
 from rimba.training.core.lanes import N_LANES
@@ -13,8 +13,8 @@ from rimba.training.core.lanes import N_LANES
 MAX_BINS = 1_024
 """Of a histogram, unless the search is exact."""
 
-SAMPLE = np.dtype([("row", "u4"), ("draws", "u4"), ("target", "f8")])
-"""A row in a tree's sample. Within a node, the samples of one class are neighbours: a run."""
+SAMPLE = np.dtype([("row", "u4"), ("label", "u4"), ("weight", "f8")])
+"""A row in a tree's sample, which weighs more for each draw. In a node, a class's samples are a run."""
 
 GROWTH = np.dtype(
     [(name, "f8") for name in ("weight", "mean", "gain")]
@@ -59,11 +59,10 @@ class Rules(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """One node's targets. A regression's are used as `(target - origin - shift) / spread`, to keep digits."""
+    """One node's targets. A regression's are used as `(offset - shift) / spread`, to keep digits."""
 
     weight: float
     n_runs: int
-    origin: float
     shift: float
     spread: float
     least_weight: float
@@ -79,6 +78,7 @@ class Scratch(NamedTuple):
     """The columns, those drawn for this node first."""
     slots: Array
     """The columns to try. One with missing values has two: the second sends them right."""
+    slot_traits: Array
     missing_right: Array
     lows: Array
     highs: Array
@@ -87,13 +87,16 @@ class Scratch(NamedTuple):
     bins: Array
     """With lanes, by sample: its key, and then its bin × N_LANES."""
     best_bins: Array
+    offsets: Floats
+    """By sample, for a regression: its target less the first sample's."""
     run_stops: Array
     run_weights: Floats
     run_scores: Floats
     planes: Floats
-    """[5, n_bins with lanes]: the histograms and their running sums. All zero between searches."""
+    """[6, n_bins with lanes]: the histograms and their running sums. All zero between searches."""
     levels: Floats
-    """[n_codes, 3]: a category's weight, sum and key. Weights and sums are zero between uses."""
+    """[n_codes, 2]: a category's weight and sum. Zero between uses."""
+    level_keys: Array
     tallies: Floats
     """With lanes, by code: a category's weight and its sum, each in four parts. Zero between uses."""
     present: Array
@@ -125,17 +128,20 @@ def new_scratch(data: Dataset, n_samples: int, exact: bool) -> Scratch:
         random=np.zeros(1, np.uint64),
         shuffled=np.empty(n_columns, np.int32),
         slots=np.zeros(2 * n_columns + N_LANES, np.int32),
+        slot_traits=np.zeros(2 * n_columns + N_LANES, np.int32),
         missing_right=np.zeros(2 * n_columns + N_LANES, np.int32),
         lows=np.empty(N_LANES, np.int32),
         highs=np.empty(N_LANES, np.int32),
         trust=np.empty(N_LANES),
         bins=_aligned((n_samples + N_LANES + 64) * N_LANES, np.int32),
         best_bins=np.empty(n_samples + N_LANES, np.int32),
+        offsets=np.empty(n_samples),
         run_stops=np.empty(n_runs, np.int64),
         run_weights=np.empty(n_runs),
         run_scores=np.empty(n_runs),
-        planes=_aligned(5 * n_bins * N_LANES, np.float64).reshape(5, -1),
-        levels=np.zeros((n_levels, 3)),
+        planes=_aligned(6 * n_bins * N_LANES, np.float64).reshape(6, -1),
+        levels=np.zeros((n_levels, 2)),
+        level_keys=np.empty(n_levels, np.int32),
         tallies=_aligned(n_levels * N_LANES, np.float64),
         present=np.empty(n_levels + 1, np.int32),
         values=np.empty(n_samples + N_LANES),
@@ -155,15 +161,8 @@ def new_sapling(n_samples: int) -> Sapling:
 
 
 @inline_kernel
-def weight_of(weights: Floats, sample: Any) -> float:
-    weight: float = sample.draws * (weights[U(sample.row)] if len(weights) else 1.0)
-    return weight
-
-
-@inline_kernel
-def centred(node: Summary, sample: Any) -> float:
-    target: float = (sample.target - node.origin - node.shift) * (1 / node.spread)
-    return target
+def centred(node: Summary, offset: float) -> float:
+    return (offset - node.shift) * (1 / node.spread)
 
 
 def _aligned(size: int, dtype: type) -> Array:
