@@ -8,6 +8,8 @@ from rimba.runtime.forest import LEAF, NODE, NUMBER, SET, Forest, join
 
 # Neighbours that float32 merges, values that it can't hold, and both zeros.
 NUMBERS = [0.0, -0.0, 1e-320, -1e-50, 1.0, 1 + 1e-12, 1 - 1e-12, 1.7e9, 1.7e9 + 1, 1e300, 2e300, -1e300, 0.1]
+# Every float32 near 3 and -3, and the numbers midway between them.
+NUMBERS += [sign * (3 + step * 2.0**-23) for sign in (1, -1) for step in range(-5, 6)]
 CODES = [0, 1, 2, 3, 63, 64, 65, 700, 701]
 
 

@@ -13,9 +13,10 @@ A number's key is its float32's bits, arranged to sort as an unsigned integer. A
 others. In a block that has one, each row also has a second copy of its columns in which it is below them,
 and "missing goes left", read as the highest bit of a slot, points there.
 
-Rounding to float32 keeps order, so unequal keys settle `x <= threshold` exactly. At a tie the traversal
-asks the forest's own node. That one way out also serves a distance too long for its field, and a code
-beyond its column's bits.
+A row's key is made odd: k stands for all numbers above the float32 k - 1, up to and with k + 1. So is a
+threshold's, unless it is exactly one of those even float32s, as whole numbers and halves are. Unequal keys
+then settle `x <= threshold`, and such a threshold never ties. At a tie the traversal asks the forest's own
+node. That one way out also serves a distance too long for its field, and a code beyond its column's bits.
 """
 
 import threading
@@ -24,7 +25,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rimba.runtime.arrays import Array
+from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import S, U, frozen, inline_kernel, kernel
 from rimba.runtime.forest import LEAF, SET, Forest
 
@@ -55,15 +56,14 @@ class Codes(NamedTuple):
     """The key of a code from the count on: `UNLISTED` if some set has such a member."""
 
 
-def keys_of(block: Array, steps: Steps, codes: Codes) -> tuple[Array, int]:
-    """Encoded rows as the steps read them, and the mask that takes a slot from a link."""
+def keys_of(singles: Array, doubles: Floats, steps: Steps, codes: Codes) -> tuple[Array, int]:
+    """The keys of the rows in either array, and the mask that takes a slot from a link."""
+    block = doubles if doubles.shape[1] else singles
     n_rows, n_columns = block.shape
-    with np.errstate(over="ignore"):
-        numbers = block.astype(np.float32, copy=False)
-    has_missing, second = bool(np.isnan(numbers.max(initial=0))), 1 << steps.slot_bits
+    has_missing, second = bool(np.isnan(block.max(initial=0))), 1 << steps.slot_bits
     n_slots = second + n_columns if has_missing else n_columns + 1 + len(codes.columns)
     keys = np.empty((n_rows, n_slots), np.uint32)
-    _write_keys(frozen(numbers), codes, second * has_missing, keys)
+    _write_keys(singles, doubles, codes, second * has_missing, keys)
     return keys, (second << has_missing) - 1
 
 
@@ -103,18 +103,27 @@ def _make(forest: Forest) -> tuple[Steps, Codes]:
 
 
 @inline_kernel
-def _key(number: Any) -> Any:
-    bits = np.float32(np.float32(number) + np.float32(0)).view(np.int32)  # the sum makes -0 into 0
-    return np.uint32(bits ^ (bits >> 31 | 0x80000000))
+def _key(number: Any, is_threshold: bool) -> Any:
+    near = np.float32(number)
+    bits = near.view(np.int32)
+    key = np.uint32((bits ^ (bits >> 31 | 0x80000000)) - (bits >> 31))  # -0 gets the key of 0
+    odd = np.uint32(key - np.uint32(number <= near)) | np.uint32(1)
+    return np.uint32(key if is_threshold and number == near else odd)
 
 
 @kernel
-def _write_keys(numbers: Array, codes: Codes, second: int, keys: Array) -> None:
+def _write_keys(singles: Array, doubles: Floats, codes: Codes, second: int, keys: Array) -> None:
+    _write_rows(doubles, codes, second, keys)
+    _write_rows(singles, codes, second, keys)
+
+
+@inline_kernel
+def _write_rows(numbers: Array, codes: Codes, second: int, keys: Array) -> None:
     n_columns = U(numbers.shape[1])
     for row in range(U(len(numbers))):
         for column in range(n_columns):
             x = numbers[row, column]
-            keys[row, column] = _key(x) if x == x else np.uint32(_MISSING)
+            keys[row, column] = _key(x, False) if x == x else np.uint32(_MISSING)
         keys[row, n_columns] = 0
         for i in range(U(len(codes.columns))):
             x, count = numbers[row, U(codes.columns[i])], codes.counts[i]
@@ -141,7 +150,7 @@ def _write_steps(
     for i in range(len(nodes)):
         node: Any = nodes[i]
         distance, slot = S(node.child) - i, S(node.column) | S(node.missing_left != 0) << slot_bits
-        key = S(_key(node.threshold))
+        key = S(_key(node.threshold, True))
         if node.kind == SET:
             key, slot, n_bits = first_bit, slots[node.column] | 2 << slot_bits, n_codes[node.column]
             start, stop = set_bounds[S(node.threshold)], set_bounds[S(node.threshold) + 1]

@@ -121,9 +121,9 @@ def _walk_blocks(
     def walk(span: slice) -> None:
         is_single = matrix.dtype == np.float32
         block = np.require(matrix[span], np.float32 if is_single else np.float64, ["C", "A"])
-        singles, doubles = (block, _ABSENT) if is_single else (np.empty((0, 0), np.float32), block)
-        keys, slot_mask = keys_of(block, steps, codes)
-        rows = _Rows(keys.ravel(), keys.shape[1], slot_mask, frozen(singles), frozen(doubles), span.start)
+        singles, doubles = map(frozen, (block, _ABSENT) if is_single else (_ABSENT.astype(np.float32), block))
+        keys, slot_mask = keys_of(singles, doubles, steps, codes)
+        rows = _Rows(keys.ravel(), keys.shape[1], slot_mask, singles, doubles, span.start)
         part = _Results(results.sums[span], results.moments[span], results.scale, results.leaves[span])
         scratch, selected = np.zeros((4, _LANES), np.uint32), np.arange(len(block) + 1, dtype=np.uint32)
         _walk(trees, numbers.start, numbers.stop, steps, rows, frozen(chosen), part, scratch, selected, depth)
