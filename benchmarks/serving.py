@@ -15,11 +15,21 @@ import httpx
 from benchmarks.harness import RIMBA, report
 from benchmarks.servers import calls
 from benchmarks.servers.forests import CASES, N_CALLED_ROWS, Case, export_theirs, publish_ours
-from benchmarks.servers.load import Call, Running, Totals, free_port, running, running_rimba, write_calls, wrk
+from benchmarks.servers.load import (
+    Call,
+    Running,
+    Totals,
+    free_port,
+    running,
+    running_rimba,
+    time_each,
+    write_calls,
+    wrk,
+)
 from benchmarks.servers.peers import peer_programs
 from benchmarks.tables import generated
 
-ROUNDS, SECONDS, BULK_ROWS = 3, 2, 1_000
+ROUNDS, SECONDS, BULK_ROWS = 7, 1, 1_000
 
 
 def run(data: Path | None) -> None:
@@ -59,16 +69,20 @@ def compare(case: Case, folder: Path) -> None:
         one = _race(one_row, n_connections=1)
         _ratio("1 connection, median µs", one, "baseline", "median", 1e6, at_most=0.75)
         _ratio("1 connection, p99 µs", one, "baseline", "p99", 1e6, at_most=0.75)
-        as_json = {
-            "Rimba": (ours, file_of(calls.as_json, predict, BULK_ROWS)),
-            "baseline": (baseline, file_of(calls.as_json, "/predict", BULK_ROWS)),
+        each = _race(one_row, n_connections=1, client=time_each)
+        _ratio("1 connection, p99 of the calls themselves, µs", each, "baseline", "p99", 1e6, at_most=0.75)
+        forms = {
+            "JSON": (calls.as_json, predict),
+            "binary": (calls.as_binary, infer),
+            "Arrow": (calls.as_arrow, predict),
+            "CSV": (calls.as_csv, predict),
         }
-        bulk = _race(as_json, n_connections=2)
-        _ratio("1,000-row JSON, rows/s", bulk, "baseline", "rate", BULK_ROWS, at_least=2)
-        for form, path in ((calls.as_binary, infer), (calls.as_arrow, predict), (calls.as_csv, predict)):
-            other = _race({"Rimba": (ours, file_of(form, path, BULK_ROWS))}, n_connections=2, rounds=1)
-            what = f"1,000-row {form.__name__.removeprefix('as_')}, rows/s"
-            _ratio(what, bulk | other, "baseline", "rate", BULK_ROWS)
+        ours_in_bulk = {name: (ours, file_of(*form, BULK_ROWS)) for name, form in forms.items()}
+        theirs = {"baseline": (baseline, file_of(calls.as_json, "/predict", BULK_ROWS))}
+        bulk = _race(theirs | ours_in_bulk, n_connections=2)
+        for name in forms:
+            results, target = bulk | {"Rimba": bulk[name]}, 2 if name == "JSON" else None
+            _ratio(f"1,000-row {name}, rows/s", results, "baseline", "rate", BULK_ROWS, at_least=target)
 
 
 def answer_beside_a_large_request(folder: Path) -> None:
@@ -119,14 +133,14 @@ def _mlserver(case: Case, folder: Path) -> AbstractContextManager[Running]:
 
 
 def _race(
-    contenders: Mapping[str, tuple[Running, Path]], *, n_connections: int, rounds: int = ROUNDS
+    contenders: Mapping[str, tuple[Running, Path]], *, n_connections: int, client: Callable[..., Totals] = wrk
 ) -> dict[str, list[Totals]]:
     """Each in turn, after a second to warm up."""
     results: dict[str, list[Totals]] = {name: [] for name in contenders}
-    for seconds in [1, *[SECONDS] * rounds]:
+    for seconds in [1, *[SECONDS] * ROUNDS]:
         for name, (server, file) in contenders.items():
             results[name].append(
-                totals := wrk(server.url, file, n_connections=n_connections, seconds=seconds)
+                totals := client(server.url, file, n_connections=n_connections, seconds=seconds)
             )
             if totals.n_failed:
                 raise RuntimeError(f"{name} failed {totals.n_failed} requests")
@@ -134,10 +148,16 @@ def _race(
 
 
 def _ratio(
-    what: str, results: dict[str, list[Totals]], peer: str, field: str, scale: float = 1, **target: float
+    what: str,
+    results: dict[str, list[Totals]],
+    peer: str,
+    field: str,
+    scale: float = 1,
+    **target: float | None,
 ) -> None:
-    ours, theirs = (
-        scale * statistics.median(getattr(totals, field) for totals in results[name])
-        for name in ("Rimba", peer)
-    )
-    report(f"{what}, over {peer}", ours / theirs, detail=f"{ours:,.0f} against {theirs:,.0f}", **target)
+    """The median of the rounds' ratios, since the machine's speed drifts from one round to the next."""
+    ours, theirs = ([scale * getattr(totals, field) for totals in results[name]] for name in ("Rimba", peer))
+    ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
+    detail = f"{statistics.median(ours):,.0f} against {statistics.median(theirs):,.0f}"
+    detail += f"; rounds from {min(ratios):.2f} to {max(ratios):.2f}"
+    report(f"{what}, over {peer}", statistics.median(ratios), detail=detail, **target)

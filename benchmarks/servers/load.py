@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import numpy as np
 
 from benchmarks.harness import RIMBA
 
@@ -96,6 +97,31 @@ def wrk(url: str, calls: Path, *, n_connections: int, seconds: int) -> Totals:
     command = ["taskset", "--cpu-list", str(LOAD_CPU), "wrk", *options, "--script", str(_SCRIPT), url]
     printed = subprocess.run([*command, "--", str(calls)], capture_output=True, text=True, check=True).stdout
     return Totals(**json.loads(printed.splitlines()[-1]))
+
+
+def time_each(url: str, calls: Path, *, n_connections: int, seconds: int) -> Totals:
+    """Each call's own latency, from a plain socket.
+
+    wrk adds a sample for every call that a stall held back, so its p99 is the slowest 1% of the time, and
+    shows the machine's own pauses whatever the server.
+    """
+    assert n_connections == 1
+    requests, latencies, n_failed, cpus = [], [], 0, os.sched_getaffinity(0)
+    with calls.open("rb") as file:
+        while length := file.readline():
+            requests.append(file.read(int(length)))
+    os.sched_setaffinity(0, {LOAD_CPU})
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=30) as connection:
+        deadline = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < deadline:
+            connection.sendall(requests[len(latencies) % len(requests)])
+            reply = connection.recv(1 << 16)
+            while not reply.endswith(b"}") and (more := connection.recv(1 << 16)):
+                reply += more
+            latencies.append(time.perf_counter() - start)
+            n_failed += not reply.startswith(b"HTTP/1.1 200")
+    os.sched_setaffinity(0, cpus)
+    return Totals(len(latencies), n_failed, seconds, *np.percentile(latencies, [50, 99, 100]))
 
 
 def _answers(client: httpx.Client, path: str) -> bool:
