@@ -1,7 +1,7 @@
 # docker build --target serving  --tag rimba-serving:0.1.0 .
 # docker build --target training --tag rimba-training:0.1.0 .
 
-FROM python:3.11-slim AS base
+FROM python:3.14-slim AS base
 ENV PATH=/opt/rimba/bin:$PATH RIMBA_MODELS=/models
 RUN useradd --uid 10001 --create-home rimba && install --directory --owner rimba /models
 

@@ -1,7 +1,8 @@
 PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
+UV := .venv/uv/bin/uv
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
 export UV_SYSTEM_CERTS ?= true
 # uv installs no bytecode, so unless Python keeps it, every process compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -31,18 +32,20 @@ kernels: .venv/.test
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ONLY) $(if $(DATA),--data $(DATA))
 
-$(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+# Any Python installs uv, which then finds or downloads the one that .python-version names.
+$(BIN)/python:
+	$(PYTHON) -m venv .venv/uv
+	.venv/uv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(UV) venv --quiet --allow-existing .venv
 
-.venv/.demo: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
 	@touch $@
 
-.venv/.test: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/.test: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[cluster,test]'
 	@touch $@
 
-.venv/.bench: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[cluster,test,bench]'
 	@touch $@
