@@ -17,7 +17,7 @@ class Table(NamedTuple):
     n_classes: int
     """0 for a regression. Classes are numbered from 0."""
 
-    def take(self, rows: np.ndarray) -> "Table":
+    def take(self, rows: np.ndarray) -> Table:
         return self._replace(frame=self.frame[rows], y=self.y[rows])
 
     def ordinal(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 from rimba.runtime.tables.options import ReadOptions
 
@@ -11,17 +11,17 @@ if TYPE_CHECKING:
     from rimba.runtime.forest import Scores
     from rimba.runtime.model import Model
 
-EngineName: TypeAlias = Literal["auto", "onnxruntime", "native"]
-FormatName: TypeAlias = Literal["csv", "tsv", "parquet", "jsonl"]
+type EngineName = Literal["auto", "onnxruntime", "native"]
+type FormatName = Literal["csv", "tsv", "parquet", "jsonl"]
 
-Extra: TypeAlias = Callable[["Model", "Floats", "Scores"], Mapping[str, "Array"]]
+type Extra = Callable[[Model, Floats, Scores], Mapping[str, Array]]
 """Gives more output columns, by name, for encoded rows and their scores.
 
 It is called on several threads at once, and first with one row of missing values to learn its columns'
 names and types. For a cluster it must pickle, and its `repr` must say all that its result depends on.
 """
 
-Progress: TypeAlias = Callable[[float, int], None]
+type Progress = Callable[[float, int], None]
 """Is told the share of the input that is done, and the rows read so far."""
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeVar
 
 from rimba.batch.drafts import check_outputs, draft, save
 from rimba.batch.engines import choose_engine
@@ -16,8 +15,6 @@ from rimba.batch.tally import Tally
 from rimba.runtime.model import Model
 from rimba.runtime.tables.pieces import Piece
 from rimba.runtime.tables.stream import Partition, TableStream
-
-Result = TypeVar("Result")
 
 _FEW_ROWS = 100_000
 """A table of fewer may be a single piece, so its threads divide each piece's rows."""
@@ -72,7 +69,7 @@ def write_scored(scorer: Scorer, pieces: Iterable[Scored], output: str, rejects:
     return tally
 
 
-def _in_order(tasks: Iterator[Callable[[], Result]], n_threads: int) -> Iterator[Result]:
+def _in_order[Result](tasks: Iterator[Callable[[], Result]], n_threads: int) -> Iterator[Result]:
     """Each task's result. Only a few tasks are taken ahead, which bounds the memory."""
     pool = ThreadPoolExecutor(n_threads)
     pending: deque[Future[Result]] = deque()

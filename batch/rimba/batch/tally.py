@@ -22,7 +22,7 @@ class Tally(msgspec.Struct):
     drift_counts: list[list[int]] = []
     notices: list[str] = []
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.n_read += other.n_read
         self.n_scored += other.n_scored
         self.n_rejected += other.n_rejected

@@ -41,7 +41,7 @@ class Writer:
     verbatim: bool = False
 
     @classmethod
-    def to(cls, location: str, format: FormatName | None, empty: pl.DataFrame, *, verbatim: bool) -> "Writer":
+    def to(cls, location: str, format: FormatName | None, empty: pl.DataFrame, *, verbatim: bool) -> Writer:
         named = format_named_by(location)
         if named and format and named != format:
             raise RimbaError(f"{location} isn't a name for {format}; change it, or leave out --format")

@@ -90,12 +90,12 @@ def evaluate(
         raise typer.Exit(1)
 
 
-def _name(model: "Model") -> str:
+def _name(model: Model) -> str:
     return quoted(model.name)[1:-1] + ("" if model.version is None else f" version {model.version}")
 
 
 def _values(
-    model: "Model", trial: "Trial", other: "Model | None", differences: dict[str, "Difference"]
+    model: Model, trial: Trial, other: Model | None, differences: dict[str, Difference]
 ) -> dict[str, Any]:
     from rimba.training.understanding.evaluation import LEVEL
 
@@ -122,7 +122,7 @@ def _values(
 
 
 def _sections(
-    model: "Model", trial: "Trial", other: "Model | None", differences: dict[str, "Difference"]
+    model: Model, trial: Trial, other: Model | None, differences: dict[str, Difference]
 ) -> list[str]:
     from rimba.cli.summary import plain, table
     from rimba.training.understanding.evaluation import LEVEL
@@ -153,7 +153,7 @@ def _sections(
     return sections
 
 
-def _confusion(trial: "Trial") -> str:
+def _confusion(trial: Trial) -> str:
     import numpy as np
 
     from rimba.cli.summary import plain, table

@@ -71,7 +71,7 @@ def inspect(
     print("\n\n".join(filter(None, sections)))
 
 
-def _written(outline: "Outline", format: str) -> str:
+def _written(outline: Outline, format: str) -> str:
     from rimba.cli.summary import plain
     from rimba.training.understanding import diagrams
 

@@ -142,7 +142,7 @@ def _showing_progress() -> Iterator[Progress]:
         yield update
 
 
-def _describe(summary: "Summary", job: Job, how: str) -> Iterator[str]:
+def _describe(summary: Summary, job: Job, how: str) -> Iterator[str]:
     from rimba.runtime.tables.headers import describe_skipped
 
     tally = summary.tally
@@ -176,7 +176,7 @@ def _describe(summary: "Summary", job: Job, how: str) -> Iterator[str]:
         )
 
 
-def _describe_drift(report: "DriftReport") -> str:
+def _describe_drift(report: DriftReport) -> str:
     from rimba.runtime.drift import DRIFTED, MIN_ROWS
 
     if report.n_rows < MIN_ROWS:

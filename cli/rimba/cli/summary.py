@@ -26,7 +26,7 @@ def table(rows: Sequence[Sequence[str]], numeric: Sequence[int] = ()) -> str:
     rows = [rows[0], *([f"  {row[0]}", *row[1:]] for row in rows[1:])]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     formats = [f"{'>' if i in numeric else '<'}{width or ''}" for i, width in enumerate(widths)]
-    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(format, row, formats, strict=True)).rstrip() for row in rows)
 
 
 def headline(card: Card) -> str:

@@ -204,7 +204,7 @@ def demo(
         supervisor.serve(Settings(models=models, port=port), on_ready=invite)
 
 
-def _run(job: "Job", scheduler: str | None = None) -> "Outcome":
+def _run(job: Job, scheduler: str | None = None) -> Outcome:
     from rimba.cli import summary
     from rimba.cli.stages import Stages
     from rimba.training.cluster import cluster_runner

@@ -1,9 +1,9 @@
 """Names for the array types that signatures use."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Floats: TypeAlias = NDArray[np.float64]
+type Array = NDArray[Any]
+type Floats = NDArray[np.float64]

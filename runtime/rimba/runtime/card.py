@@ -1,6 +1,6 @@
 """The card: all that a model file says about itself, as JSON. docs/artefact.md is its reference."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -11,7 +11,7 @@ FORMAT_VERSION = 1
 MAX_NESTING = 8
 """Of a value in `parameters` or `tuned`."""
 
-Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
+type Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
 class Distribution(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from rimba.runtime.errors import RimbaError
 
@@ -16,9 +16,6 @@ except ImportError:
         "--scheduler needs Dask; install Rimba with its extra, as in `pip install '.[cluster]'`"
     ) from None
 
-Value = TypeVar("Value")
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
@@ -27,13 +24,13 @@ WORKER_SECONDS = 60
 _PREFIX = "rimba-"
 
 
-class Shared(Generic[Value]):
+class Shared[Value]:
     """A value that every worker holds."""
 
     def __init__(self, client: Any, name: str) -> None:
         self._client, self._name = client, name
 
-    def map(
+    def map[Item, Result](
         self, work: Callable[[Value, Item], Result], items: Sequence[Item]
     ) -> Iterator[tuple[int, Result]]:
         """Each item's position and result, as they finish. A task whose worker dies runs again."""
@@ -54,13 +51,13 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self._client = client
 
-    def call(self, work: Callable[..., Result], *arguments: object) -> Result:
+    def call[Result](self, work: Callable[..., Result], *arguments: object) -> Result:
         """Run a function on one of the workers."""
         result: Result = self._client.submit(_Call(work, arguments), pure=False).result()
         return result
 
     @contextmanager
-    def sharing(self, value: Value) -> Iterator[Shared[Value]]:
+    def sharing[Value](self, value: Value) -> Iterator[Shared[Value]]:
         """Send a value once to each worker, and to any that joins or restarts later."""
         name = f"{_PREFIX}{self._client.id}/{uuid.uuid4().hex}"
         self._client.register_plugin(_Sweeper())

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -21,8 +21,6 @@ from numba.core.runtime import rtsys
 
 from rimba.runtime.arrays import Array
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 U: Any = np.uint64
 """Makes an index unsigned, which spares the test for a negative one."""
 S = cast(Callable[[Any], int], np.int64)
@@ -32,7 +30,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 _OUR_IMPORT = re.compile(rb"^from (rimba[\w.]+) import", re.MULTILINE)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that Python calls. Its machine code is kept on disk wherever a folder can be written."""
     compiled = numba.njit(**_OPTIONS)(function)
     try:
@@ -42,12 +40,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def inner_kernel(function: Function) -> Function:
+def inner_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that only other kernels call."""
     return cast(Function, _inner(function))
 
 
-def inline_kernel(function: Function) -> Function:
+def inline_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """An inner kernel that is compiled into each caller, where constant arguments fold away."""
     return cast(Function, _inner(function, forceinline=True))
 

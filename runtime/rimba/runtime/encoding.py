@@ -96,7 +96,7 @@ class Encoder:
             try:
                 values = [row[name] for name in self.names] if isinstance(row, Mapping) else _listed(row)
                 floats = [rule(value) for rule, value in zip(self.rules, values, strict=True)]
-            except (KeyError, ValueError):
+            except KeyError, ValueError:
                 problems += self._row_problems(number, row)
                 if strict and len(problems) >= MAX_PROBLEMS:
                     break

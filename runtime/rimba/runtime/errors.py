@@ -41,7 +41,7 @@ class SchemaError(RimbaError):
         more = " (and more problems after it)" if len(problems) > 1 else ""
         super().__init__(f"{problems[0]}{more}")
 
-    def __reduce__(self) -> tuple[type["SchemaError"], tuple[list[Problem]]]:
+    def __reduce__(self) -> tuple[type[SchemaError], tuple[list[Problem]]]:
         return type(self), (self.problems,)
 
 

@@ -38,7 +38,7 @@ class Explanations(NamedTuple):
     """For a single tree, the conditions that lead to each row's leaf."""
 
     @staticmethod
-    def joined(parts: Sequence["Explanations"]) -> "Explanations":
+    def joined(parts: Sequence[Explanations]) -> Explanations:
         baselines, contributions, rules = zip(*parts, strict=True)
         joined_rules = None if rules[0] is None else [rule for part in rules for rule in part]
         return Explanations(np.concatenate(baselines), np.concatenate(contributions), joined_rules)

@@ -98,5 +98,5 @@ def add_version(name_folder: Path, content: bytes, *, held: bool) -> Version:
 def _folders(parent: Path) -> list[Path]:
     try:
         return [path for path in parent.iterdir() if path.is_dir()]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []

@@ -125,7 +125,7 @@ class Forest:
             values[splits] = values[left] + share * (values[left + 1] - values[left])
         return weights, values
 
-    def tree(self, number: int) -> "Forest":
+    def tree(self, number: int) -> Forest:
         """One tree as a forest of its own."""
         start, stop = self.bounds[number : number + 2]
         nodes = self.nodes[start:stop].copy()

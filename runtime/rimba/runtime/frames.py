@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Objects(NamedTuple):
     declared_categorical: bool = False
 
 
-Cells: TypeAlias = Array | Objects
+type Cells = Array | Objects
 """A column: a 1-D array of numbers or of datetime64 in UTC, or anything else as `Objects`."""
 
 

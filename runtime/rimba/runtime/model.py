@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,7 +23,7 @@ from rimba.runtime.foreign import ForeignGraph, share_memory
 from rimba.runtime.forest import Forest, Scores
 from rimba.runtime.graph import INPUT, LEAVES, leaves_model, output_names
 from rimba.runtime.intervals import Intervals
-from rimba.runtime.threads import Result, available_cpus, blocks, in_threads
+from rimba.runtime.threads import available_cpus, blocks, in_threads
 
 _log = logging.getLogger("rimba")
 
@@ -32,7 +32,7 @@ _BLOCK_BYTES = 64 << 20
 """Bounds the rows × trees × classes of probabilities that the graph looks up in one run."""
 _LEAVES_AT_ONCE = 1 << 21
 
-Finder: TypeAlias = Callable[[Floats], Array]
+type Finder = Callable[[Floats], Array]
 """Gives the leaves of encoded rows, as `Model.leaves` does."""
 
 
@@ -120,7 +120,7 @@ class Model:
         parts = self._by_leaves(self._explainer.explain, matrix, scores, find, n_threads)
         return parts[0] if len(parts) == 1 else Explanations.joined(parts)
 
-    def _by_leaves(
+    def _by_leaves[Result](
         self,
         work: Callable[[Floats, Array, Array], Result],
         matrix: Floats,

@@ -90,7 +90,7 @@ def is_too_deep(forest: Forest) -> bool:
     return any(True for _ in itertools.islice(forest.levels(), MAX_DEPTH, MAX_DEPTH + 1))
 
 
-def require(condition: bool, problem: str) -> None:
+def require(condition: bool | np.bool, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
 

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.card import Card, Distribution
@@ -34,7 +34,7 @@ class Condition(NamedTuple):
     """Whether a missing value passes."""
 
 
-Path: TypeAlias = Mapping[int, Condition]
+type Path = Mapping[int, Condition]
 """By column."""
 
 

@@ -1,13 +1,13 @@
 """A model's features, and the float64 columns that they become."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import msgspec
 
-FeatureType: TypeAlias = Literal["numeric", "categorical", "datetime"]
-Task: TypeAlias = Literal["classification", "regression"]
-Label: TypeAlias = str | bool | int | float
+type FeatureType = Literal["numeric", "categorical", "datetime"]
+type Task = Literal["classification", "regression"]
+type Label = str | bool | int | float
 
 UNSEEN = 0
 """The code of a category that training never saw. Known categories count from 1; missing is NaN."""

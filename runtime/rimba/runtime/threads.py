@@ -5,10 +5,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -19,11 +15,13 @@ def available_cpus() -> int:
     try:
         quota, period = CPU_QUOTA.read_text().split()
         return min(n_cpus, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # no cgroup, or the quota is "max"
+    except OSError, ValueError:  # no cgroup, or the quota is "max"
         return n_cpus
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> Iterator[Result]:
+def in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], n_threads: int
+) -> Iterator[Result]:
     """Yield each item's result in order. An error or Ctrl-C drops the items not yet started."""
     if n_threads == 1 or len(items) <= 1:
         yield from map(work, items)

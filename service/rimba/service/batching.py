@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -16,7 +15,7 @@ from rimba.service.monitoring.monitor import Monitor
 from rimba.service.protocols.messages import Answer, Protocol, Question, Response
 from rimba.service.served import Served
 
-Done: TypeAlias = Callable[[Response | Exception], None]
+type Done = Callable[[Response | Exception], None]
 """Takes a request's outcome. It must not raise."""
 
 

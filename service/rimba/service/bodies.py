@@ -100,7 +100,7 @@ class _Inflater:
         self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
 
     @classmethod
-    def of(cls, header: bytes) -> "_Inflater | None":
+    def of(cls, header: bytes) -> _Inflater | None:
         encoding = header.decode("latin-1").lower()
         if encoding in ("gzip", "x-gzip", "deflate"):
             return cls()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from email.utils import formatdate
 from http import HTTPStatus
 from types import MethodType
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
@@ -23,9 +23,9 @@ MAX_HEAD_BYTES = 64 << 10
 _LAST_WAIT_SECONDS = 1.0
 """At shutdown, how long a connection that has only just opened has to begin its request."""
 
-Resume: TypeAlias = Callable[[Send, ASGIApp], None]
+type Resume = Callable[[Send, ASGIApp], None]
 """Hands the request that `Send` belongs to over to an app, in a task."""
-Shortcut: TypeAlias = Callable[[Scope, Receive, Send, bytes, Resume], bool]
+type Shortcut = Callable[[Scope, Receive, Send, bytes, Resume], bool]
 """Is offered a request that arrived whole, with its body. True if it will see to the reply."""
 
 

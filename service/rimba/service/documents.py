@@ -3,15 +3,13 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from rimba.service.refusals import MalformedError, TooDeepError, TooManyRowsError
 from rimba.service.settings import Limits
-
-Shape = TypeVar("Shape")
 
 _BLOCK_BYTES = 1 << 18
 _VALUES_PER_PIECE = 4096
@@ -70,7 +68,7 @@ def check_values(n_values: int, limits: Limits) -> None:
         )
 
 
-def decode(body: bytes, shape: type[Shape], example: str) -> Shape:
+def decode[Shape](body: bytes, shape: type[Shape], example: str) -> Shape:
     """Parse JSON that `check_outline` has passed. `example` shows a caller the shape."""
     try:
         try:

@@ -50,7 +50,7 @@ class Parser:
                 outcome: Question | Exception = pipe.recv()
                 if isinstance(outcome, Question):
                     outcome.matrix = np.frombuffer(pipe.recv_bytes()).reshape(-1, intake.encoder.n_columns)
-            except (OSError, EOFError, MemoryError):
+            except OSError, EOFError, MemoryError:
                 self.close()
                 outcome = _exhausted()
         if isinstance(outcome, Exception):

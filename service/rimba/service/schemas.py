@@ -1,13 +1,13 @@
 """JSON Schemas of one model's requests and replies, with examples that work."""
 
 from datetime import UTC, datetime
-from typing import Any, TypeAlias
+from typing import Any
 
 from rimba.runtime.card import Card
 from rimba.runtime.schema import Feature, spans_of
 from rimba.service.protocols.tensors import BYTES, DTYPES
 
-Schema: TypeAlias = dict[str, Any]
+type Schema = dict[str, Any]
 
 TEXT, NUMBER, BOOLEAN = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
 _LISTED_CATEGORIES = 50

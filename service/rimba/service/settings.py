@@ -43,5 +43,5 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.encode(self, enc_hook=str)
 
     @classmethod
-    def from_json(cls, text: bytes) -> "Settings":
+    def from_json(cls, text: bytes) -> Settings:
         return msgspec.json.decode(text, type=cls, dec_hook=lambda kind, value: kind(value))

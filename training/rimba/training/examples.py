@@ -46,7 +46,7 @@ class Examples:
     def task(self) -> Task:
         return "classification" if self.classes else "regression"
 
-    def take(self, rows: Array) -> "Examples":
+    def take(self, rows: Array) -> Examples:
         weights = None if self.weights is None else self.weights[rows]
         return dataclasses.replace(
             self, matrix=self.matrix[rows], targets=self.targets[rows], weights=weights

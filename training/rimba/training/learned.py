@@ -72,7 +72,7 @@ class Learned:
             probability_distribution=probabilities,
         )
 
-    def reordered(self, names: Sequence[str]) -> "Learned":
+    def reordered(self, names: Sequence[str]) -> Learned:
         """The same model with its features in another order."""
         features = self.sample.features
         place = {feature.name: i for i, feature in enumerate(features)}

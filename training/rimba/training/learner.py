@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -40,7 +40,7 @@ from rimba.training.recipe import (
 from rimba.training.single_tree import grow_single
 from rimba.training.tuning import Plan, plan_forest
 
-Progress: TypeAlias = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 """Is told a stage's name, and how many of its steps are done and due."""
 
 DEFAULT_MAX_BYTES = 100e6

@@ -121,7 +121,7 @@ class Requirement(NamedTuple):
     bound: float
 
     @classmethod
-    def parse(cls, text: str, metrics: Collection[str]) -> "Requirement":
+    def parse(cls, text: str, metrics: Collection[str]) -> Requirement:
         if not (parts := _REQUIREMENT.fullmatch(text.lower())):
             raise RimbaError(
                 f"--require {quoted(text)} is no condition; write one like 'auc>=0.8', in quotes"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,9 +54,9 @@ class Grown(NamedTuple):
     out_of_bag: Array
 
 
-Task: TypeAlias = tuple[Recipe, int]
+type Task = tuple[Recipe, int]
 """A recipe and a seed."""
-Runner: TypeAlias = Callable[[Callable[[Grower, Task], Grown], Grower, Sequence[Task]], Iterator[Grown]]
+type Runner = Callable[[Callable[[Grower, Task], Grown], Grower, Sequence[Task]], Iterator[Grown]]
 """Yields `work(grower, task)` for each task, in order. All three can be pickled."""
 
 

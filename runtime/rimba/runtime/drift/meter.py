@@ -66,7 +66,7 @@ class DriftMeter:
         self.card = card
         self.columns = columns_of(card.features)
         distributions = card.distributions or (None,) * len(self.columns)
-        binnings = list(map(_column_binning, self.columns, distributions))
+        binnings = list(map(_column_binning, self.columns, distributions, strict=True))
         prediction = _prediction_binning(card)
         self._features, self._prediction = BinCounter(binnings), BinCounter([prediction])
         self._instants = [i for i, column in enumerate(self.columns) if column.part == "instant"]

@@ -3,7 +3,6 @@
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
 
 import polars as pl
 
@@ -12,7 +11,7 @@ from rimba.runtime.tables import spellings
 from rimba.runtime.tables.options import ReadOptions
 from rimba.runtime.tables.pieces import Reader
 
-Frames: TypeAlias = Callable[[], Iterator[pl.DataFrame]]
+type Frames = Callable[[], Iterator[pl.DataFrame]]
 """Gives a table as it is written, from its start."""
 
 _FIRST_ROWS = 500
@@ -33,7 +32,7 @@ class _Survey:
         self._lock = threading.Lock()
         self._shown: dict[str, set[str]] = {}
 
-    def __reduce__(self) -> tuple[type["_Survey"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[type[_Survey], tuple[object, ...]]:
         return type(self), (self._frames, self._shows)
 
     def known(self, column: str) -> set[str]:

@@ -67,7 +67,7 @@ def _parse_by_line(content: bytes, first_line: int) -> Rows:
             continue
         try:
             row = json.loads(line, parse_constant=lambda name: None if name == "NaN" else float(name))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             row = None
         if not isinstance(row, dict):
             reason = f"expected a JSON object, got {quoted(line.decode(), 200)}; write one row on each line"

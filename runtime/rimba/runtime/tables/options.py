@@ -1,12 +1,12 @@
 """What a user can say about a file, in place of what the reader would work out."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from rimba.runtime.errors import RimbaError, quoted
 
-DecimalMark: TypeAlias = Literal["point", "comma"]
-DateOrder: TypeAlias = Literal["day-first", "month-first", "year-first"]
+type DecimalMark = Literal["point", "comma"]
+type DateOrder = Literal["day-first", "month-first", "year-first"]
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -32,7 +32,7 @@ class ReadOptions:
         if self.encoding is not None:
             try:
                 "a".encode(self.encoding)
-            except (LookupError, ValueError):
+            except LookupError, ValueError:
                 raise RimbaError(
                     f"{quoted(self.encoding)} is not a text encoding; give one such as utf-8 or windows-1252"
                 ) from None

@@ -13,12 +13,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TypeAlias, cast
+from typing import IO, Any, cast
 from urllib.parse import unquote
 
 from rimba.runtime.errors import RimbaError
 
-Source: TypeAlias = str | os.PathLike[str] | bytes
+type Source = str | os.PathLike[str] | bytes
 """Bytes are the content of a CSV, and never a path."""
 
 STANDARD_STREAM = "-"

@@ -6,11 +6,10 @@ ways, such as 1,234 or 01/02/2024, calls `choose`, and is left null if that has 
 
 import re
 from collections.abc import Callable
-from typing import TypeAlias
 
 import polars as pl
 
-Choose: TypeAlias = Callable[[], str | None]
+type Choose = Callable[[], str | None]
 
 MISSING_WORDS = (
     *("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "nil"),

@@ -33,7 +33,7 @@ class TableError(SchemaError):
         super().__init__(problems)
         self.args = (message or self.args[0],)
 
-    def __reduce__(self) -> tuple[type["TableError"], tuple[list[Problem], str]]:  # type: ignore[override]
+    def __reduce__(self) -> tuple[type[TableError], tuple[list[Problem], str]]:  # type: ignore[override]
         return type(self), (self.problems, str(self))
 
 

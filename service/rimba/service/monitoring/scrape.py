@@ -44,8 +44,8 @@ def _counted_families(readings: Sequence[Reading]) -> Iterator[Metric]:
             if reading.alive or METRICS[name].kind != "gauge":
                 found[name][labels].append(cells)
     for name, metric in METRICS.items():
-        combine = np.max if metric.highest else np.sum
-        series = {labels: combine(workers, axis=0) for labels, workers in sorted(found[name].items())}
+        combine: np.ufunc = np.maximum if metric.highest else np.add
+        series = {labels: combine.reduce(workers) for labels, workers in sorted(found[name].items())}
         if metric.kind == "histogram":
             histogram = HistogramMetricFamily(name, metric.help, labels=metric.labels)
             bounds = [floatToGoString(bound) for bound in (*metric.buckets, np.inf)]  # type: ignore[no-untyped-call]

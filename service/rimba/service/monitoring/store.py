@@ -15,16 +15,16 @@ import mmap
 import os
 import threading
 from pathlib import Path
-from typing import IO, NamedTuple, TypeAlias
+from typing import IO, NamedTuple
 
 import msgspec
 import numpy as np
 
 from rimba.runtime.arrays import Floats
 
-Key: TypeAlias = tuple[str, tuple[str, ...]]
+type Key = tuple[str, tuple[str, ...]]
 """A metric's name and its labels' values."""
-Cells: TypeAlias = "memoryview[float]"
+type Cells = memoryview[float]
 
 _PAGE_BYTES = 1 << 16
 _PAGE_CELLS = _PAGE_BYTES // 8

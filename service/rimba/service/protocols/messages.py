@@ -35,7 +35,7 @@ class Question(msgspec.Struct, gc=False):
     """The level of the prediction intervals asked for."""
 
     @classmethod
-    def of(cls, encoded: Encoded, context: Any = None) -> "Question":
+    def of(cls, encoded: Encoded, context: Any = None) -> Question:
         return cls(encoded.matrix, encoded.warnings() if encoded.unseen else [], context)
 
 
@@ -43,7 +43,7 @@ class Answer(msgspec.Struct, gc=False):
     predictions: Array
     """Values, or indices into the classes."""
     probabilities: Floats | None = None
-    explanations: "Explanations | None" = None
+    explanations: Explanations | None = None
     intervals: Floats | None = None
 
 
@@ -67,4 +67,4 @@ class Protocol(msgspec.Struct, frozen=True):
     """Its name in metrics and logs."""
     read: Callable[[Request, Intake], Question]
     """May run in another process, so it sees the features and not the model."""
-    write: Callable[["Served", Question, Answer], Reply]
+    write: Callable[[Served, Question, Answer], Reply]

@@ -38,7 +38,7 @@ def read(request: Request, intake: Intake) -> Question:
     return Question.of(usual[0] if usual else _read_any_shape(request.body, intake))
 
 
-def write(served: "Served", question: Question, answer: Answer) -> Reply:
+def write(served: Served, question: Question, answer: Answer) -> Reply:
     warnings = {"warnings": question.warnings} if question.warnings else {}
     return Reply({"predictions": served.labelled(answer.predictions), **warnings})
 

@@ -44,7 +44,7 @@ def read_to_explain(request: Request, intake: Intake) -> Question:
     return msgspec.structs.replace(question, explain=True)
 
 
-def write(served: "Served", question: Question, answer: Answer) -> Reply:
+def write(served: Served, question: Question, answer: Answer) -> Reply:
     document: dict[str, Any] = {
         "model_name": served.name,
         "model_version": served.version,
@@ -76,7 +76,7 @@ def _interval_in(query: bytes) -> float | None:
         raise MalformedError(f"interval is {quoted(level)}; give a level such as 0.9") from None
 
 
-def _records(found: "Explanations", names: list[str]) -> documents.Deferred:
+def _records(found: Explanations, names: list[str]) -> documents.Deferred:
     def take(rows: slice) -> list[dict[str, Any]]:
         rules = found.rules and found.rules[rows]
         return type(found)(found.baselines[rows], found.contributions[rows], rules).records(names)

@@ -51,7 +51,7 @@ class _Wishes(NamedTuple):
     binary: bool
 
 
-def describe(served: "Served", versions: list[str]) -> dict[str, Any]:
+def describe(served: Served, versions: list[str]) -> dict[str, Any]:
     """The model's metadata."""
     inputs = [
         {"name": feature.name, "datatype": "FP64" if feature.type == "numeric" else "BYTES", "shape": [-1]}
@@ -66,7 +66,7 @@ def describe(served: "Served", versions: list[str]) -> dict[str, Any]:
     }
 
 
-def output_names(served: "Served") -> list[str]:
+def output_names(served: Served) -> list[str]:
     return [PREDICTION, PROBABILITIES] if served.card.classes else [PREDICTION]
 
 
@@ -77,7 +77,7 @@ def read(request: Request, intake: Intake) -> Question:
     return Question.of(_read_inputs(body.inputs, binary, intake), _read_wishes(body))
 
 
-def write(served: "Served", question: Question, answer: Answer) -> Reply:
+def write(served: Served, question: Question, answer: Answer) -> Reply:
     wishes: _Wishes = question.context
     known = output_names(served)
     outputs, binaries = [], []
@@ -105,7 +105,7 @@ def write(served: "Served", question: Question, answer: Answer) -> Reply:
     return Reply(document, binaries or None)
 
 
-def _describe_output(served: "Served", name: str) -> dict[str, Any]:
+def _describe_output(served: Served, name: str) -> dict[str, Any]:
     output: dict[str, Any] = {"name": name, "datatype": "FP64", "shape": [-1]}
     if name == PROBABILITIES:
         output["shape"].append(served.card.n_classes)
@@ -117,7 +117,7 @@ def _describe_output(served: "Served", name: str) -> dict[str, Any]:
     return output
 
 
-def _output_values(served: "Served", answer: Answer, output: dict[str, Any]) -> Array:
+def _output_values(served: Served, answer: Answer, output: dict[str, Any]) -> Array:
     if output["name"] == PROBABILITIES and answer.probabilities is not None:
         return answer.probabilities
     if output["datatype"] == tensors.BYTES:

@@ -7,7 +7,7 @@ and only an odd code can stand for several values; the search then looks at the 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.compiler import U, frozen, inline_kernel, kernel
 from rimba.runtime.threads import blocks, in_threads
 from rimba.training.core.lanes import N_NEAR, prefetch
-
-Result = TypeVar("Result")
 
 LOOSE, HAS_MISSING, CATEGORICAL, DENSE = 1, 2, 4, 8
 """A column's traits, as bits. `code & traits & LOOSE` tells whether a code may hide several values."""
@@ -52,7 +50,7 @@ class Dataset(NamedTuple):
     unit: float
     """A regression's gains are in this unit squared, so that they stay within a float's range."""
 
-    def sealed(self) -> "Dataset":
+    def sealed(self) -> Dataset:
         """With read-only arrays, so that kernels see one type however the arrays were made."""
         fields: list[Any] = [frozen(field) if isinstance(field, np.ndarray) else field for field in self]
         return Dataset(*fields)
@@ -90,7 +88,7 @@ def code_dataset(
     ).sealed()
 
 
-def over_columns(
+def over_columns[Result](
     work: Callable[[slice], Result], matrix: Array, n_columns: int, n_threads: int
 ) -> list[Result]:
     """Call `work` on threads, each time for as many columns as are worth transposing together."""

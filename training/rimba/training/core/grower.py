@@ -58,7 +58,7 @@ class Grower:
     def __reduce__(self) -> tuple[Any, ...]:
         return Grower, (self.data, self.rows)
 
-    def on(self, rows: Array) -> "Grower":
+    def on(self, rows: Array) -> Grower:
         """One for fewer rows, which is cancelled with this one."""
         other = Grower(self.data, rows)
         other.cancelled = self.cancelled

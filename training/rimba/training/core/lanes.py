@@ -6,7 +6,7 @@ LLVM turns them into whatever vector instructions the machine has.
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 N_LANES = 8
 N_NEAR = 32
-Lanes: TypeAlias = Any
+type Lanes = Any
 
 
 class _LanesType(types.Type):  # type: ignore[misc]

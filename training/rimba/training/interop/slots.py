@@ -48,11 +48,11 @@ class Slot:
         """The values that a column of the matrix stands for."""
         return self.table[np.nan_to_num(column, nan=-1).astype(np.intp)] if self.values else column
 
-    def as_boolean(self) -> "Slot":
+    def as_boolean(self) -> Slot:
         values = (np.nan, 0, 1, np.nan)
         return dataclasses.replace(self, values=values, categories=BOOLEANS, takes_unseen=False)
 
-    def with_keys(self, keys: Sequence[Any]) -> "Slot":
+    def with_keys(self, keys: Sequence[Any]) -> Slot:
         """skl2onnx writes a missing category as the text of NaN or, sorted last, of None."""
         if self.dtype.kind == "O":
             missing = next((text for text in _MISSING_TEXTS if text in keys), "None" * (keys[-1] == "None"))

@@ -100,14 +100,14 @@ def regions(card: Card, pair: list[Axis], means: Floats, dots: Dots | None) -> M
         for i, axis in enumerate(pair)
     ]
     means, lead = (each[np.ix_(*orders)] for each in (means, lead))
-    x, y = map(_scale, (axes.xaxis, axes.yaxis), pair, orders)
+    x, y = map(_scale, (axes.xaxis, axes.yaxis), pair, orders, strict=True)
     if card.n_classes > 2:
         _paint_classes(axes, card, x, y, means)
     else:
         _paint_values(axes, card, x, y, lead)
     limits = {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
     if dots:
-        across, up = map(_along, pair, orders, (dots, dots))
+        across, up = map(_along, pair, orders, (dots, dots), strict=True)
         if card.n_classes > 2:
             faces: Any = [colour_of(k, card.n_classes) if k >= 0 else INK for k in dots.targets]
         elif card.classes:
@@ -145,7 +145,9 @@ def _paint_classes(axes: Axes, card: Card, x: Floats, y: Floats, means: Floats) 
         patches = ndimage.label(winners == k)[0]
         name, sizes = short((card.classes or ())[k]), np.bincount(patches.ravel())[1:]
         # A long name needs more room, but a class is named at least once.
-        room = max(min(_NAMED_SHARE * len(name) * winners.size, sizes.max()), _NAMED_SHARE * winners.size)
+        room = max(
+            min(_NAMED_SHARE * len(name) * winners.size, int(sizes.max())), _NAMED_SHARE * winners.size
+        )
         for patch in np.flatnonzero(sizes >= room) + 1:
             depths = ndimage.distance_transform_edt(np.pad(patches == patch, 1))[1:-1, 1:-1]
             deepest = np.argwhere(depths == depths.max())
