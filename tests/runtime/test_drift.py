@@ -190,7 +190,7 @@ def test_time_moving_on_is_no_drift_but_a_change_of_habit_is():
         assert drift(instants(400 * DAY + rng.integers(span, size=2000))) < STABLE
     assert drift(instants(year // DAY * DAY)) > DRIFTED  # always the same hour
     assert drift(instants(year // (7 * DAY) * 7 * DAY + year % 3600)) > DRIFTED
-    assert drift(np.where(year % 2, np.datetime64("NaT"), instants(year))) > DRIFTED
+    assert drift(np.where(year % 2, np.datetime64("NaT", "s"), instants(year))) > DRIFTED
 
 
 def test_a_model_with_no_distributions_still_counts_missing_and_unseen_values():

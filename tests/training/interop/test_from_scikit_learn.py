@@ -1,12 +1,14 @@
 import lightgbm
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import ensemble, linear_model, tree
 from sklearn import preprocessing as prep
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, TunedThresholdClassifierCV
@@ -40,6 +42,41 @@ def assert_same(model, estimator, X, tolerance=1e-12):
 def test_a_threshold_gives_the_side_that_rounding_to_float32_would(threshold):
     edge = widened(np.array([threshold]))[0]
     assert float(np.float32(edge)) <= threshold < float(np.float32(np.nextafter(edge, np.inf)))
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")  # scikit-learn 1.10, to itself
+@pytest.mark.parametrize("library", [pd, pl])  # a missing text is NaN in one and None in the other
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        ensemble.RandomForestClassifier(**FIVE),
+        ensemble.ExtraTreesRegressor(**FIVE),
+        tree.DecisionTreeRegressor(random_state=0),
+    ],
+)
+def test_categorical_splits_keep_their_missing_and_unseen_values(estimator, library, tmp_path):
+    random = np.random.default_rng(0)
+
+    def table(towns, codes):
+        town, code = random.choice(towns, 500).tolist(), random.choice(codes, 500)
+        return library.DataFrame({"x": random.normal(size=500), "town": town, "code": code})
+
+    towns = [None, *(f"town {k}" for k in range(70))]
+    X, new = table(towns + [None] * 20, [30, 4, 7, -1]), table([*towns, "new"], [30, 4, 7, -1, 5])
+    y = random.random(500) < np.where(pd.isna(X["town"].to_numpy()), 0.9, 0.3)
+    fitted = clone(estimator).set_params(categorical_features=["town", "code"]).fit(X, y)
+    model = load(publish(fitted, tmp_path, "m"))
+    assert [feature.type for feature in model.card.features] == ["numeric", "categorical", "categorical"]
+    assert_same(model, fitted, X)
+    with pytest.warns(UnseenCategoryWarning):
+        assert_same(model, fitted, new)
+
+
+def test_categorical_splits_inside_a_pipeline_are_refused(tmp_path):
+    X, y = np.arange(40.0).reshape(20, 2) % 7, np.arange(20.0)
+    pipeline = make_pipeline(SimpleImputer(), tree.DecisionTreeRegressor(categorical_features=[0])).fit(X, y)
+    with pytest.raises(RimbaError, match="only outside a pipeline"):
+        publish(pipeline, tmp_path, "m")
 
 
 @pytest.mark.parametrize(
@@ -140,6 +177,13 @@ def test_soft_voting_is_converted_at_its_defaults(numbers, tmp_path):
     voting = ensemble.VotingClassifier(voters, voting="soft").fit(X, y)
     assert_same(load(publish(voting, tmp_path, "m")), voting, X, 1e-6)
     assert voting.flatten_transform
+
+
+def test_numbers_keep_their_digits_beside_a_one_hot_encoder(tmp_path):
+    X = pd.DataFrame({"at": 1.7e9 + np.arange(60), "kind": ["a", "b"] * 30})
+    columns = make_column_transformer((prep.OneHotEncoder(), ["kind"]), remainder="passthrough")
+    pipeline = make_pipeline(columns, RandomForestClassifier(5)).fit(X, np.arange(60) > 20)
+    assert load(publish(pipeline, tmp_path, "m")).predict(X).tolist() == pipeline.predict(X).tolist()
 
 
 def preparation(encoder, imputer=None):

@@ -15,6 +15,7 @@ import xgboost
 from onnx import helper
 from onnxmltools.convert.common.data_types import FloatTensorType as ToolsFloat
 from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringTensorType
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.pipeline import make_pipeline
@@ -104,8 +105,11 @@ def by_column(birds):
     )
     pipeline = make_pipeline(columns, RandomForestClassifier(**SMALL)).fit(X, birds[1][X.index])
     types = [StringTensorType, StringTensorType, FloatTensorType, Int64TensorType, Int64TensorType]
-    inputs = [(name, kind([None, 1])) for name, kind in zip(X, types, strict=True)]
-    return pipeline, skl2onnx.to_onnx(pipeline, initial_types=inputs), X.assign(species=birds[1])
+    # skl2onnx refuses a bracket. To 1.20 it respelled the name like this.
+    plain = X.rename(columns={"mass (g)": "mass__g_"})
+    inputs = [(name, kind([None, 1])) for name, kind in zip(plain, types, strict=True)]
+    graph = skl2onnx.to_onnx(clone(pipeline).fit(plain, birds[1][X.index]), initial_types=inputs)
+    return pipeline, graph, X.assign(species=birds[1])
 
 
 def test_one_input_a_column_gives_the_schema(by_column, bring):

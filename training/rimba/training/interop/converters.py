@@ -77,7 +77,9 @@ def convert_forest(scope: Any, operator: Any, container: Any) -> None:
     else:
         from rimba.training.interop.scikit import forest_of
 
-        forest, decision = forest_of(estimator), Decision()
+        if estimator.is_categorical_ is not None:
+            raise NotImplementedError("a tree's own categorical splits are converted only outside a pipeline")
+        forest, decision = forest_of(estimator, {}), Decision()
         features = (Feature("", "numeric"),) * forest.n_columns
     with building(scope, container) as builder:
         names = getattr(estimator, "feature_names_in_", ())

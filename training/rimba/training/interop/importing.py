@@ -139,7 +139,7 @@ def _as_it_is(loaded: Model, model: Any) -> Conversion:
 
 
 def _named(slots: list[Slot], sample: Sample | None, say: Callable[[str], None]) -> list[Slot]:
-    """One input a column has its names, as skl2onnx spells them. Otherwise the columns go by position."""
+    """One input a column has its names, as skl2onnx to 1.20 spells them. Otherwise columns go by position."""
     if len(slots) > 1 and all(slot.name for slot in slots):
         given = sample.names or () if sample else ()
         spelled = {_as_identifier(name): name for name in given} | {name: name for name in given}

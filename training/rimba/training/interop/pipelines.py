@@ -1,5 +1,6 @@
 """Any other scikit-learn estimator or pipeline, as a foreign graph by way of skl2onnx."""
 
+import copy
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from rimba.runtime.schema import UNSEEN
 from rimba.training.interop import converters, steps
 from rimba.training.interop.admission import FLOAT32_TOLERANCE, Conversion, OriginalError, admit
 from rimba.training.interop.boosters import register_boosters
-from rimba.training.interop.building import ML, Builder
+from rimba.training.interop.building import ML, Builder, unused_name
 from rimba.training.interop.originals import Original
 from rimba.training.interop.probing import generated_rows, thresholds_of, with_gaps
 from rimba.training.interop.reading import read_outputs
@@ -93,22 +94,30 @@ def _convert(original: Original, columns: _Columns, dtype: Any) -> Conversion:
 
 def _to_onnx(original: Original, columns: _Columns, dtype: Any) -> Any:
     number = types.DoubleTensorType if dtype == np.float64 else types.FloatTensorType
-    inputs = [("X", number([None, len(original.names)]))]
+    inputs, estimator = [("X", number([None, len(original.names)]))], original.scorer
     if columns.text or (columns.are_picked and original.is_named):
+        # skl2onnx refuses an input whose name has a bracket.
+        spelled = {
+            name: unused_name(f"column{i}", original.names)
+            for i, name in enumerate(original.names)
+            if "(" in name
+        }
+        if spelled:
+            _respell(estimator := copy.deepcopy(estimator), spelled)
         inputs = [
-            (name, (types.StringTensorType if name in columns.text else number)([None, 1]))
+            (spelled.get(name, name), (types.StringTensorType if name in columns.text else number)([None, 1]))
             for name in original.names
         ]
     try:
         with warnings.catch_warnings(action="ignore"):
             converted = skl2onnx.convert_sklearn(
-                original.scorer,
+                estimator,
                 initial_types=inputs,
                 target_opset=_OPERATOR_SETS,
                 custom_conversion_functions=dict.fromkeys(TREE_MODELS, converters.convert_forest)
                 | steps.CONVERTERS,
                 custom_shape_calculators=dict.fromkeys(TREE_MODELS, converters.declare_outputs)
-                | {SimpleImputer: steps.declare_imputed},
+                | {SimpleImputer: steps.declare_imputed, type(None): steps.declare_glue},
             )
     except Exception as error:  # its errors share no base class
         cause = " ".join(str(error).split()).partition(". ")[0][:300]
@@ -121,6 +130,18 @@ def _to_onnx(original: Original, columns: _Columns, dtype: Any) -> Any:
     if dtype == np.float64:
         _round_before_trees(model.graph)
     return model
+
+
+def _respell(step: Any, spelled: dict[str, str]) -> None:
+    """Change the names by which a step, and those inside it, pick their columns."""
+    if isinstance(step, ColumnTransformer):
+        for i, (name, inner, chosen) in enumerate(step.transformers_):
+            if not isinstance(chosen, slice):
+                chosen = [spelled.get(each, each) for each in np.atleast_1d(chosen).tolist()]
+            step.transformers_[i] = (name, inner, chosen)
+    for attribute in ("steps", "transformer_list", "transformers_"):
+        for _, inner, *_ in getattr(step, attribute, ()):
+            _respell(inner, spelled)
 
 
 def _round_before_trees(graph: Any) -> None:
@@ -141,7 +162,7 @@ def _round_before_trees(graph: Any) -> None:
 
 
 def _named(slots: list[Slot], inputs: list[str], original: Original, columns: _Columns) -> list[Slot]:
-    """skl2onnx changes names that aren't identifiers, and knows no booleans."""
+    """Some inputs were respelled, and skl2onnx knows no booleans."""
     names = (
         original.names if len(inputs) == 1 else [original.names[inputs.index(slot.input)] for slot in slots]
     )

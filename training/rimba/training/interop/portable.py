@@ -92,7 +92,7 @@ def _check(model: Model, content: bytes, graph: Any) -> None:
     found = run_briefly(open_session(content), None, feeds)
     predictions, probabilities = model.score(model.encoder.widen(values))
     expected = [predictions] if probabilities is None else [_labels(model.card)[predictions], probabilities]
-    if not all(map(np.array_equal, expected, found, strict=True)):
+    if not all(map(np.array_equal, expected, found[: len(expected)], strict=True)):
         raise ArtefactError("the portable graph answers differently from the model; please report this")
 
 

@@ -22,9 +22,10 @@ from rimba.runtime.foreign import FLOAT32_MAX
 from rimba.runtime.forest import LEAF, MAX_COLUMNS, NODE, NUMBER, SET, Forest, Scores, join, value_width
 from rimba.runtime.schema import UNSEEN, Feature
 from rimba.training.interop.admission import FLOAT64_TOLERANCE, Conversion
+from rimba.training.interop.levels import Levels, Router, levels_of
 from rimba.training.interop.originals import Original
 from rimba.training.interop.probing import N_ROWS
-from rimba.training.interop.samples import BOOLEANS, Sample
+from rimba.training.interop.samples import Sample
 from rimba.training.leaves import round_for_sums
 from rimba.training.parity import probes
 
@@ -43,11 +44,11 @@ _LEAST_WEIGHT = 1e-100
 
 def convert_trees(original: Original, sample: Sample | None) -> Conversion:
     estimator, names = original.scorer, original.names
-    is_boolean = np.array([sample is not None and name in sample.booleans for name in names])
-    forest = forest_of(estimator, is_boolean)
+    levels = levels_of(estimator, names, sample.booleans if sample else frozenset())
+    forest = forest_of(estimator, levels)
     features = [
-        Feature(name, "categorical", BOOLEANS) if boolean else Feature(name, "numeric")
-        for name, boolean in zip(names, is_boolean, strict=True)
+        Feature(name, "categorical", levels[i].categories) if i in levels else Feature(name, "numeric")
+        for i, name in enumerate(names)
     ]
     is_forest = hasattr(estimator, "estimators_")
     card = original.card(
@@ -60,25 +61,28 @@ def convert_trees(original: Original, sample: Sample | None) -> Conversion:
     )
 
     def answer(matrix: Floats) -> Scores:
-        return original.on_columns(dict(zip(names, (matrix - is_boolean).T, strict=True)))
+        columns = [levels[i].decode(each) if i in levels else each for i, each in enumerate(matrix.T)]
+        return original.on_columns(dict(zip(names, columns, strict=True)))
 
-    rows = _rows_among_thresholds(forest, is_boolean)
-    # scikit-learn refuses what a float32 can't hold, and has no unseen category.
-    rows = np.vstack([rows, probes(forest, rows, is_boolean)]).clip(-FLOAT32_MAX, FLOAT32_MAX)
-    rows = rows[~(rows[:, is_boolean] == UNSEEN).any(axis=1)]
-    has_gap = np.isnan(rows).any(axis=1)
+    n_categories = np.array([len(feature.categories or ()) for feature in features])
+    rows, is_categorical = (
+        _rows_among_thresholds(forest, n_categories),
+        np.isin(range(len(names)), list(levels)),
+    )
+    # scikit-learn refuses what a float32 can't hold.
+    rows = np.vstack([rows, probes(forest, rows, is_categorical)]).clip(-FLOAT32_MAX, FLOAT32_MAX)
+    has_gap = (np.isnan(rows) | (is_categorical & (rows == UNSEEN))).any(axis=1)
     groups = [rows[~has_gap], rows[has_gap]]
     return Conversion(card, forest, answer, groups, FLOAT64_TOLERANCE, original.on_sample())
 
 
-def forest_of(estimator: Any, is_boolean: Array | None = None) -> Forest:
-    """A boolean column becomes the categories `BOOLEANS`."""
+def forest_of(estimator: Any, levels: dict[int, Levels]) -> Forest:
     n_columns, n_classes = estimator.n_features_in_, len(getattr(estimator, "classes_", ()))
     if n_columns > MAX_COLUMNS:
         raise RimbaError(f"there are {n_columns:,} features, and {MAX_COLUMNS:,} is the most; use fewer")
-    is_boolean = np.zeros(n_columns, bool) if is_boolean is None else is_boolean
-    trees = getattr(estimator, "estimators_", [estimator])
-    forest = join([_read_tree(each.tree_, n_classes, is_boolean) for each in trees])
+    trees = [each.tree_ for each in getattr(estimator, "estimators_", [estimator])]
+    router = Router(trees[0], levels)
+    forest = join([_read_tree(tree, n_classes, router) for tree in trees])
     if n_classes:
         round_for_sums(forest.values.clip(0, 1, out=forest.values), forest.n_trees)
     return forest
@@ -99,14 +103,19 @@ def widened(thresholds: Floats) -> Floats:
     )
 
 
-def _read_tree(tree: Any, n_classes: int, is_boolean: Array) -> Forest:
+def _read_tree(tree: Any, n_classes: int, router: Router) -> Forest:
     """The children of the j-th split become nodes 2j + 1 and 2j + 2."""
     is_split = tree.children_left >= 0
     splits, leaves = np.flatnonzero(is_split), np.flatnonzero(~is_split)
     left, right, column = tree.children_left[splits], tree.children_right[splits], tree.feature[splits]
-    weights, thresholds = tree.weighted_n_node_samples, widened(tree.threshold[splits])
-    is_set = is_boolean[column] & (thresholds >= 0) & (thresholds < 1)
-    is_swapped = is_set & (weights[right] < weights[left])  # a set holds the lighter child's categories
+    thresholds, missing_left = widened(tree.threshold[splits]), tree.missing_go_to_left[splits] != 0
+    is_swapped, is_set, sets = np.zeros(len(splits), bool), np.zeros(len(splits), bool), {}
+    routed = np.flatnonzero(np.isin(column, router.columns))
+    for j, (members, swapped, missing) in zip(routed, router.routes(tree, splits[routed]), strict=True):
+        if len(members):
+            sets[j], is_set[j], is_swapped[j], missing_left[j] = members, True, swapped, missing
+        else:  # missing or not
+            thresholds[j], is_swapped[j], missing_left[j] = np.inf, not swapped, not missing
     first = 2 * np.arange(len(splits)) + 1
     place = np.zeros(len(is_split), np.intp)
     place[left], place[right] = first + is_swapped, first + ~is_swapped
@@ -114,19 +123,18 @@ def _read_tree(tree: Any, n_classes: int, is_boolean: Array) -> Forest:
     nodes, at = np.zeros(len(place), NODE), place[splits]
     nodes["kind"][at] = np.where(is_set, SET, NUMBER)
     nodes["child"][at], nodes["column"][at] = first, column
-    nodes["threshold"][at] = thresholds + is_boolean[column]
-    nodes["missing_left"][at] = (tree.missing_go_to_left[splits] != 0) ^ is_swapped
+    nodes["threshold"][at], nodes["missing_left"][at] = thresholds, missing_left
     nodes["child"][place[leaves]] = np.arange(len(leaves))
-    nodes["threshold"][place[leaves]] = np.maximum(weights[leaves], _LEAST_WEIGHT)
-    order = np.argsort(at[is_set])
-    nodes["threshold"][at[is_set][order]] = np.arange(len(order))
-    members = (1 + is_swapped[is_set][order]).astype(np.int32)
-    values = tree.value[leaves, 0, -value_width(n_classes) :]
-    bounds, set_bounds = np.array([0, len(nodes)]), np.arange(len(members) + 1)
-    return Forest(nodes, bounds, values, members, set_bounds, len(is_boolean), n_classes)
+    nodes["threshold"][place[leaves]] = np.maximum(tree.weighted_n_node_samples[leaves], _LEAST_WEIGHT)
+    order = np.flatnonzero(is_set)[np.argsort(at[is_set])]
+    nodes["threshold"][at[order]] = np.arange(len(order))
+    listed = [np.empty(0, np.int32), *(sets[j] for j in order)]
+    members, set_bounds = np.concatenate(listed, dtype=np.int32), np.cumsum(list(map(len, listed)))
+    values, bounds = tree.value[leaves, 0, -value_width(n_classes) :], np.array([0, len(nodes)])
+    return Forest(nodes, bounds, values, members, set_bounds, tree.n_features, n_classes)
 
 
-def _rows_among_thresholds(forest: Forest, is_boolean: Array) -> Floats:
+def _rows_among_thresholds(forest: Forest, n_categories: Array) -> Floats:
     """Each value lies on or beside a threshold of its column, so the rows spread as training's did."""
     random = np.random.default_rng(0)
     splits = forest.nodes[random.integers(len(forest.nodes), size=200_000)]
@@ -136,4 +144,4 @@ def _rows_among_thresholds(forest: Forest, is_boolean: Array) -> Floats:
     shape = (min(N_ROWS, 100 + 100_000 // forest.n_columns), forest.n_columns)
     chosen = np.cumsum(counts) - counts + (random.random(shape) * counts).astype(np.intp)
     rows = np.append(splits["threshold"], 0)[chosen] * (1 + random.choice([-1e-6, 0, 1e-6], shape))
-    return np.where(is_boolean, random.integers(1, 3, shape), rows)
+    return np.where(n_categories, random.integers(n_categories + 1, size=shape), rows)

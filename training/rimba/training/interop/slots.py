@@ -62,10 +62,14 @@ class Slot:
             known = [key for key in keys if np.isfinite(key)]
             unseen = 2 * max(map(abs, known), default=0) + 1
             values = (unseen, *known, np.nan if self.dtype.kind == "f" else unseen)
-        names = [str(to_category(key)) for key in known]
-        uses = Counter(names)
-        categories = [name if uses[name] == 1 else str(key) for name, key in zip(names, known, strict=True)]
-        return dataclasses.replace(self, values=values, categories=tuple(categories))
+        return dataclasses.replace(self, values=values, categories=category_names(known))
+
+
+def category_names(keys: Sequence[Any] | Array) -> tuple[str, ...]:
+    """Keys that differ only in their padding keep it."""
+    names = [str(to_category(key)) for key in keys]
+    uses = Counter(names)
+    return tuple(name if uses[name] == 1 else str(key) for name, key in zip(names, keys, strict=True))
 
 
 def read_slots(graph: Any, default_width: int | None = None) -> list[Slot]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 from skl2onnx import get_model_alias
-from skl2onnx.common._registration import get_converter
+from skl2onnx.common._registration import get_converter, get_shape_calculator
+from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor, VotingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OrdinalEncoder
@@ -22,6 +23,18 @@ def declare_imputed(operator: Any) -> None:
     operator.outputs[0].type = type(operator.inputs[0].type)(
         [operator.inputs[0].get_first_dimension(), width]
     )
+
+
+def declare_glue(operator: Any) -> None:
+    """For the operators that skl2onnx adds between steps, which have no estimator.
+
+    It would round all columns to float32 to join them to one that is, as a one-hot encoder's always are.
+    """
+    get_shape_calculator(operator.type)(operator)
+    joined = operator.outputs[0]
+    has_doubles = any(isinstance(each.type, DoubleTensorType) for each in operator.inputs)
+    if operator.type == "SklearnConcat" and has_doubles and isinstance(joined.type, FloatTensorType):
+        joined.type = DoubleTensorType(joined.type.shape)
 
 
 def convert_imputer(scope: Any, operator: Any, container: Any) -> None:
