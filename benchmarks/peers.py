@@ -5,7 +5,11 @@ timed, so `Split` holds every form of the rows beforehand.
 """
 
 import logging
+import pickle
+import subprocess
+import sys
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -81,11 +85,21 @@ def ydf(split: Split) -> Callable[[], np.ndarray]:
     return predict
 
 
-def fastforest(split: Split) -> Callable[[], np.ndarray]:
-    from fastforest import FastForest, FastForestClassifier
+_FASTFOREST = """
+import pickle, sys
+from fastforest import FastForest, FastForestClassifier
+n_classes, n_trees, (rows, held), y = pickle.load(sys.stdin.buffer)
+model = (FastForestClassifier if n_classes else FastForest)(n_trees=n_trees, seed=0, allow_new_missing=True)
+model.fit(rows, y)
+pickle.dump((model.predict_proba if n_classes else model.predict)(held), sys.stdout.buffer)
+"""
 
-    model = (FastForestClassifier if split.n_classes else FastForest)(
-        n_trees=N_TREES, seed=0, allow_new_missing=True
-    )
-    model.fit(split.pandas[0], split.y)
-    return lambda: (model.predict_proba if split.n_classes else model.predict)(split.pandas[1])
+
+def fastforest(split: Split) -> Callable[[], np.ndarray]:
+    """It has no build for Python 3.14, so it runs in a process of its own, and is never timed."""
+    wanted = ["fastforest==0.1.4", *(f"{name}=={version(name)}" for name in ("numpy", "pandas", "pyarrow"))]
+    command = [sys.executable, "-m", "uv", "run", "--quiet", "--no-project", "--python=3.13"]
+    command += [*(f"--with={each}" for each in wanted), "python", "-c", _FASTFOREST]
+    given = pickle.dumps((split.n_classes, N_TREES, split.pandas, split.y))
+    done = subprocess.run(command, input=given, stdout=subprocess.PIPE, check=True)
+    return lambda: pickle.loads(done.stdout)
