@@ -59,7 +59,8 @@ class Model:
             self._open()
         self._foreign = ForeignGraph(self._session, self.card) if self._forest is None else None
         self._outputs = output_names(self.card.n_classes)
-        row_bytes = 8 * max(self.card.trees, 1) * self.card.n_classes if self.card.n_classes > 2 else 1
+        row_bytes = 8 * max(self.card.trees, 1) * self.card.n_classes if self.card.n_classes > 2 else 0
+        row_bytes += 24 * self.encoder.n_columns  # the graph negates them, and joins both signs
         self._block_rows = max(1, min(_BLOCK_ROWS, _BLOCK_BYTES // row_bytes))
 
     @property

@@ -73,6 +73,10 @@ def plan_forest(
     if is_cut_short:
         final = [with_rules(kind, best_first=True) for kind in final]
     elif is_clean and may_subsample and kinds[0].n_trees >= _MIN_SUBSAMPLED_TREES:
+        # A tree that outgrows its room depth first would have to start again.
+        final = [
+            with_rules(kind, best_first=kind.rules.best_first or not search.has_room(kinds)) for kind in final
+        ]
         final = [kind._replace(share=_SUBSAMPLE, replace=False) for kind in final]
     # With more than two classes, shrinkage changes what a split costs, and so where a tree must stop.
     is_reusable = final[0].replace == kinds[0].replace and not is_cut_short and (n_classes <= 2 or not best)
@@ -127,6 +131,12 @@ class _Search:
 
     def is_cut_short(self, kinds: Sequence[Recipe]) -> bool:
         return any(tree.is_cut_short for kind in kinds for tree in self._pilot.trial(kind).trees)
+
+    def has_room(self, kinds: Sequence[Recipe]) -> bool:
+        """For trees on `_SUBSAMPLE` of the rows, where a bootstrap holds 1 - 1/e of them."""
+        largest = max(tree.n_bytes for kind in kinds for tree in self._pilot.trial(kind).trees)
+        growth = _SUBSAMPLE / (1 - 1 / math.e) / self._pilot.share
+        return largest * growth * kinds[0].n_trees <= kinds[0].max_bytes
 
     def _loss(self, kinds: Sequence[Recipe]) -> float:
         return max(float(self.losses(kinds).min()), 1e-300)

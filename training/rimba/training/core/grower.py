@@ -94,7 +94,7 @@ class Grower:
         scratch.random[0] = order.seed
         scratch.shuffled[:] = np.arange(len(scratch.shuffled))
         out_of_bag = np.full(-(-len(self.data.targets) // 8), 255, np.uint8)
-        draws = scratch.best_bins
+        draws = sapling.samples[1].view(np.int32)[: len(self.rows)]  # free until the root splits
         draws[:] = 0
         n_draws = max(1, round(order.share * len(self.rows)))
         n_samples = draw_samples(
