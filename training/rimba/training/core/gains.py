@@ -33,8 +33,8 @@ CLEARLY = 1 + 1e-13
 """Of splits with equal gains the first wins, however rounding fell."""
 
 _FIRST, _SECOND, _ROWS, _WEIGHT, _LEFT, _RIGHT = range(6)
-"""The planes. The first two are histograms: of weights and targets, or of a node's last two classes.
-The last three have each cut's low weight and its sides' terms, from any classes before those."""
+"""The planes. The first two are histograms: of weights and targets, or of two classes at a time.
+The last three have each cut's low weight and its sides' terms, from any classes before the last two."""
 
 
 @inline_kernel
@@ -54,12 +54,16 @@ def sweep(
     planes, own, start = scratch.planes, floats(0.0), 0
     for run in range(max(node.n_runs, 1)):
         stop = scratch.run_stops[run] if node.n_runs else len(samples)
-        added = planes[_SECOND if run == node.n_runs - 1 else _FIRST]
+        added = planes[_SECOND if (node.n_runs - run) & 1 else _FIRST]
         _add_up(rules, node, (scratch, samples, added, start, stop, node, n_lanes))
         if node.n_runs:
             own += _term(rules.entropy, floats(scratch.run_weights[run]))
-        if run < node.n_runs - 2:
-            _add_class(rules, planes, floats(scratch.run_weights[run]), end)
+        if run < node.n_runs - 2 and (node.n_runs - run) & 1:
+            before = scratch.run_weights[run - 1] if run else 0.0
+            wholes = floats(before), floats(scratch.run_weights[run])
+            _add_classes(planes, wholes, end, True) if rules.entropy else _add_classes(
+                planes, wholes, end, False
+            )
         start = stop
     cuts = (rules, scratch, node, _own_score(rules, node, own), len(samples), first, last, end)
     if not node.n_runs:
@@ -73,11 +77,10 @@ def sweep(
 def _best_cuts(given: Any, n_runs: int, entropy: bool) -> tuple[Lanes, Lanes, Lanes]:
     """Read the histograms, and leave them zero. The commonest cases are compiled with their flags fixed."""
     rules, scratch, node, own, n_samples, first, last, end = given
-    planes, wholes = scratch.planes, scratch.run_weights[U(max(n_runs - 2, 0)) :]
-    first_whole, second_whole = floats(wholes[0]), floats(wholes[U(n_runs > 0)])
-    gains, cuts, weights = floats(-1.0), ints(0), floats(0.0)
+    planes, last_two = scratch.planes, scratch.run_weights[U(max(n_runs - 2, 0)) :]
+    wholes = floats(last_two[0]), floats(last_two[U(n_runs > 0)])
+    bar, cuts, weights = floats(-1.0), ints(0), floats(0.0)
     n_low = firsts = seconds = floats(0.0)
-    bar = gains
     for place in range(0, end + 1, N_LANES):
         allowed = (first <= place) & (last > place)
         if rules.min_samples_leaf > 1:
@@ -86,8 +89,7 @@ def _best_cuts(given: Any, n_runs: int, entropy: bool) -> tuple[Lanes, Lanes, La
         firsts += _take(planes[_FIRST], place)
         seconds += _take(planes[_SECOND], place)
         if n_runs:
-            low, left = firsts + seconds, _term(entropy, firsts) + _term(entropy, seconds)
-            right = _term(entropy, first_whole - firsts) + _term(entropy, second_whole - seconds)
+            low, left, right = _sides(entropy, firsts, seconds, wholes)
         else:
             low, left, right = firsts, seconds * seconds, seconds * seconds
         if n_runs > 2:
@@ -95,9 +97,9 @@ def _best_cuts(given: Any, n_runs: int, entropy: bool) -> tuple[Lanes, Lanes, La
             left, right = left + _take(planes[_LEFT], place), right + _take(planes[_RIGHT], place)
         gain = _gain(entropy, node, low, left, right, own)
         better = allowed & (gain > bar)
-        gains, cuts = where(better, gain, gains), where(better, place, cuts)
+        cuts = where(better, place, cuts)
         weights, bar = where(better, low, weights), where(better, gain * CLEARLY, bar)
-    return gains, cuts, weights
+    return bar / CLEARLY, cuts, weights
 
 
 @inline_kernel
@@ -115,13 +117,13 @@ def try_random_cuts(
         weights = targets = floats(0.0)
         for i in range(start, stop):
             key = load(scratch.bins, i * N_LANES)
-            key = where(key == 0, missing_key, key)
+            key = most(key, where(key == 0, missing_key, 0))  # a plain choice becomes a slow masked store
             store(scratch.bins, i * N_LANES, key)
             is_low, weight = key <= pivots, samples[U(i)].weight
-            n_low, cuts = where(is_low, n_low + 1, n_low), where(is_low, most(cuts, key), cuts)
-            weights = where(is_low, weights + weight, weights)
+            n_low, cuts = n_low + where(is_low, ints(1), 0), most(cuts, where(is_low, key, 0))
+            weights += where(is_low, floats(weight), 0.0)
             if not node.n_runs:
-                targets = where(is_low, targets + weight * centred(node, scratch.offsets[U(i)]), targets)
+                targets += where(is_low, floats(weight * centred(node, scratch.offsets[U(i)])), 0.0)
         low, start = low + weights, stop
         if node.n_runs:
             whole = floats(scratch.run_weights[run])
@@ -165,14 +167,24 @@ def _add_samples(run: Any, with_rows: bool, with_targets: bool) -> None:
 
 
 @inline_kernel
-def _add_class(rules: Rules, planes: Floats, whole: Lanes, end: int) -> None:
-    """Take one class's histogram into each cut's low weight and its two sides' terms."""
-    low = floats(0.0)
+def _add_classes(planes: Floats, wholes: tuple[Lanes, Lanes], end: int, entropy: bool) -> None:
+    """Take two classes' histograms into each cut's low weight and its two sides' terms."""
+    firsts = seconds = floats(0.0)
     for place in range(0, end + 1, N_LANES):
-        low += _take(planes[_FIRST], place)
+        firsts += _take(planes[_FIRST], place)
+        seconds += _take(planes[_SECOND], place)
+        low, left, right = _sides(entropy, firsts, seconds, wholes)
         store(planes[_WEIGHT], place, load(planes[_WEIGHT], place) + low)
-        store(planes[_LEFT], place, load(planes[_LEFT], place) + _term(rules.entropy, low))
-        store(planes[_RIGHT], place, load(planes[_RIGHT], place) + _term(rules.entropy, whole - low))
+        store(planes[_LEFT], place, load(planes[_LEFT], place) + left)
+        store(planes[_RIGHT], place, load(planes[_RIGHT], place) + right)
+
+
+@inline_kernel
+def _sides(
+    entropy: bool, firsts: Lanes, seconds: Lanes, wholes: tuple[Lanes, Lanes]
+) -> tuple[Lanes, Lanes, Lanes]:
+    left = _term(entropy, firsts) + _term(entropy, seconds)
+    return firsts + seconds, left, _term(entropy, wholes[0] - firsts) + _term(entropy, wholes[1] - seconds)
 
 
 @inline_kernel

@@ -119,16 +119,39 @@ def gather(call: _Emitter) -> Any:
 
 @_primitive(lambda array, index, offsets: _INTS)
 def gather_near(call: _Emitter) -> Any:
-    """As `gather`, for offsets below `N_NEAR`, which AVX-512 does in one load and one shuffle."""
-    if "+avx512bw" not in call.context.codegen().magic_tuple()[2]:
+    """As `gather`, for offsets below `N_NEAR`, which x86 does by shuffling whole vectors."""
+    features = call.context.codegen().magic_tuple()[2]
+    if "+avx2" not in features:
         return gather(call)
     builder, kind = call.builder, ir.VectorType(ir.IntType(16), N_NEAR)
     near = builder.load(builder.bitcast(call.address(), kind.as_pointer()), align=2)
     offsets = builder.trunc(call.arguments[2], ir.VectorType(ir.IntType(16), N_LANES))
     offsets = builder.shuffle_vector(offsets, offsets, _indices([i % N_LANES for i in range(N_NEAR)]))
-    codes = call.intrinsic("llvm.x86.avx512.permvar.hi.512", kind, near, offsets)
+    if "+avx512bw" in features:
+        codes = call.intrinsic("llvm.x86.avx512.permvar.hi.512", kind, near, offsets)
+    else:
+        codes = _shuffle_by_quarters(call, near, offsets)
     codes = builder.shuffle_vector(codes, codes, _indices(list(range(N_LANES))))
     return builder.zext(codes, call.context.get_value_type(_INTS))
+
+
+def _shuffle_by_quarters(call: _Emitter, near: Any, offsets: Any) -> Any:
+    """AVX2 shuffles only the bytes within eight codes. Each eight give those that they hold, and else 0."""
+    builder, kind = call.builder, near.type
+    own = builder.sub(offsets, kind([i - i % N_LANES for i in range(N_NEAR)]))
+    pairs = builder.add(builder.mul(own, kind([0x0202] * N_NEAR)), kind([0x0100] * N_NEAR))
+    is_held = builder.icmp_unsigned("<", own, kind([N_LANES] * N_NEAR))
+    pairs, as_bytes = builder.select(is_held, pairs, kind([-1] * N_NEAR)), ir.VectorType(ir.IntType(8), 32)
+    halves = []
+    for half in (_indices(list(range(start, start + 16))) for start in (0, 16)):
+        parts = [
+            builder.bitcast(builder.shuffle_vector(each, each, half), as_bytes) for each in (near, pairs)
+        ]
+        halves.append(call.intrinsic("llvm.x86.avx2.pshuf.b", as_bytes, *parts))
+    found = builder.bitcast(builder.or_(*halves), ir.VectorType(ir.IntType(16), 16))
+    return builder.or_(
+        found, builder.shuffle_vector(found, found, _indices([i ^ N_LANES for i in range(16)]))
+    )
 
 
 @_primitive(lambda array, index, mask, first: types.intp)
@@ -137,11 +160,15 @@ def append_places(call: _Emitter) -> Any:
 
     It may write over all eight elements from `index`.
     """
-    builder, mask = call.builder, call.arguments[2]
-    places = builder.add(call.lanes(3, _INTS), _indices(list(range(N_LANES))))
-    chosen = call.intrinsic("llvm.experimental.vector.compress.v8i32", places.type, places, mask, places)
-    builder.store(chosen, builder.bitcast(call.address(), chosen.type.as_pointer()), align=4)
-    count = builder.zext(builder.ctpop(builder.bitcast(mask, ir.IntType(N_LANES))), ir.IntType(64))
+    builder, row = call.builder, ir.VectorType(ir.IntType(8), N_LANES)
+    bits = builder.zext(builder.bitcast(call.arguments[2], ir.IntType(N_LANES)), ir.IntType(64))
+    # For each mask, its true lanes first. Only AVX-512 has an instruction for this.
+    orders = [row(sorted(range(N_LANES), key=lambda lane: ~mask >> lane & 1)) for mask in range(1 << N_LANES)]
+    table = call.context.insert_unique_const(builder.module, "true_lanes", ir.Constant.literal_array(orders))
+    lanes = builder.load(builder.gep(table, [ir.IntType(64)(0), bits]))
+    places = builder.add(call.lanes(3, _INTS), builder.zext(lanes, call.context.get_value_type(_INTS)))
+    builder.store(places, builder.bitcast(call.address(), places.type.as_pointer()), align=4)
+    count = builder.ctpop(bits)
     return builder.add(call.arguments[1], count)
 
 
