@@ -160,7 +160,7 @@ def _score_charts(card: Card, tested: Trial | None, dotted: Any) -> list[Chart]:
 def _importances(card: Card) -> Chart | None:
     measures = {
         "Impurity: share of what the splits gained": card.importances,
-        "Permutation: error added by shuffling, as a share of the baseline's": card.permutation_importances,
+        "Permutation: error added, over the baseline's": card.permutation_importances,
     }
     if len(card.features) < 2 or not any(measures.values()):
         return None
