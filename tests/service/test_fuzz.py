@@ -9,8 +9,10 @@ import math
 import os
 import random
 import struct
+import sys
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -155,6 +157,21 @@ def test_mutated_tables_and_compressed_bodies_over_http(shop_server, shop, shop_
             assert reply.status_code in (200, 400, 413, 422), (body, shop_server.logs(status=500))
         assert reply.status_code == 200
     assert not shop_server.logs("worker_died")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it lowers another process's limit")
+def test_a_parser_left_without_memory_fails_no_later_request(serve, shop_models, shop):
+    """A damaged table can make Polars reserve nearly all of the parser's memory, and keep it."""
+    server, path = serve(shop_models), "/v1/models/size:predict"
+
+    def post(frame):
+        return server.client.post(path, content=frame.write_csv(), headers={"content-type": "text/csv"})
+
+    assert post(shop[0][:6]).status_code == 200
+    (parser,) = psutil.Process(server.worker_pids()[0]).children()
+    parser.rlimit(psutil.RLIMIT_DATA, (1 << 20, 1 << 20))
+    rows = shop[0].sample(5_000, with_replacement=True, seed=0)
+    assert len(post(rows).json()["predictions"]) == 5_000
 
 
 SCALARS = st.one_of(

@@ -39,20 +39,16 @@ class Parser:
     def read(self, read: Callable[[Request, Intake], Question], request: Request, intake: Intake) -> Question:
         """`read(request, intake)`, in the other process. It blocks, without the GIL."""
         with self._lock:
-            pipe = self._pipe()
-            try:
-                # The body and the matrix travel apart from the rest, so that they are never copied whole.
-                pipe.send((read, msgspec.structs.replace(request, body=b""), intake.encoder.features))
-                pipe.send(intake.limits)
-                pipe.send_bytes(request.body)
-                if not pipe.poll(_DEADLINE_SECONDS):
-                    raise TimeoutError
-                outcome: Question | Exception = pipe.recv()
-                if isinstance(outcome, Question):
-                    outcome.matrix = np.frombuffer(pipe.recv_bytes()).reshape(-1, intake.encoder.n_columns)
-            except OSError, EOFError, MemoryError:
-                self.close()
-                outcome = _exhausted()
+            is_used = self._child is not None
+            outcome = self._ask(read, request, intake)
+            if isinstance(outcome, MemoryError) and is_used:
+                # An earlier, damaged body may have left the process holding nearly all that it can have.
+                outcome = self._ask(read, request, intake)
+        if isinstance(outcome, MemoryError | TimeoutError):
+            raise TooLargeError(
+                "the body can't be read within the server's memory and time; "
+                "check that it is whole, or send fewer rows at a time"
+            )
         if isinstance(outcome, Exception):
             try:
                 raise outcome
@@ -66,6 +62,25 @@ class Parser:
             child[0].kill()
             child[0].wait()
 
+    def _ask(
+        self, read: Callable[[Request, Intake], Question], request: Request, intake: Intake
+    ) -> Question | Exception:
+        """A process that runs out of memory or time is ended, and one that dies counts as out of memory."""
+        pipe = self._pipe()
+        try:
+            # The body and the matrix travel apart from the rest, so that they are never copied whole.
+            pipe.send((read, msgspec.structs.replace(request, body=b""), intake.encoder.features))
+            pipe.send(intake.limits)
+            pipe.send_bytes(request.body)
+            outcome: Question | Exception = pipe.recv() if pipe.poll(_DEADLINE_SECONDS) else TimeoutError()
+            if isinstance(outcome, Question):
+                outcome.matrix = np.frombuffer(pipe.recv_bytes()).reshape(-1, intake.encoder.n_columns)
+        except OSError, EOFError, MemoryError:
+            outcome = MemoryError()
+        if isinstance(outcome, MemoryError | TimeoutError):
+            self.close()
+        return outcome
+
     def _pipe(self) -> Connection:
         if self._child is None or self._child[0].poll() is not None:
             ours, theirs = socket.socketpair()
@@ -78,13 +93,6 @@ class Parser:
                 )
             self._child = process, Connection(ours.detach())
         return self._child[1]
-
-
-def _exhausted() -> TooLargeError:
-    return TooLargeError(
-        "the body can't be read within the server's memory and time; "
-        "check that it is whole, or send fewer rows at a time"
-    )
 
 
 @functools.cache
@@ -105,7 +113,7 @@ def _answer(pipe: Connection, intake_for: Callable[..., Intake]) -> None:
     except RimbaError as error:
         pipe.send(error)
     except MemoryError:
-        pipe.send(_exhausted())
+        pipe.send(MemoryError())
     except Exception as error:
         pipe.send(RuntimeError(type(error).__name__))
     else:
