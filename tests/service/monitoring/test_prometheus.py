@@ -28,7 +28,14 @@ def test_every_dashboard_query_and_alert_finds_its_data(serve, models, customers
     )
     config.with_name("rimba_api_key").write_text("sesame")
     address = f"127.0.0.1:{free_port()}"
-    start("prometheus", f"--config.file={config}", f"--web.listen-address={address}", "--log.level=warn")
+    storage = f"--storage.tsdb.path={tmp_path / 'data'}"  # Debian's default is the system's own folder
+    start(
+        "prometheus",
+        f"--config.file={config}",
+        f"--web.listen-address={address}",
+        storage,
+        "--log.level=warn",
+    )
 
     dashboard = json.loads((DEPLOY / "grafana/dashboards/rimba.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", ())]
