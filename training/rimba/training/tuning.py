@@ -74,9 +74,8 @@ def plan_forest(
         final = [with_rules(kind, best_first=True) for kind in final]
     elif is_clean and may_subsample and kinds[0].n_trees >= _MIN_SUBSAMPLED_TREES:
         # A tree that outgrows its room depth first would have to start again.
-        final = [
-            with_rules(kind, best_first=kind.rules.best_first or not search.has_room(kinds)) for kind in final
-        ]
+        if not search.has_room(kinds):
+            final = [with_rules(kind, best_first=True) for kind in final]
         final = [kind._replace(share=_SUBSAMPLE, replace=False) for kind in final]
     # With more than two classes, shrinkage changes what a split costs, and so where a tree must stop.
     is_reusable = final[0].replace == kinds[0].replace and not is_cut_short and (n_classes <= 2 or not best)

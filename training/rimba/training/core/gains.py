@@ -61,9 +61,10 @@ def sweep(
         if run < node.n_runs - 2 and (node.n_runs - run) & 1:
             before = scratch.run_weights[run - 1] if run else 0.0
             wholes = floats(before), floats(scratch.run_weights[run])
-            _add_classes(planes, wholes, end, True) if rules.entropy else _add_classes(
-                planes, wholes, end, False
-            )
+            if rules.entropy:  # each is compiled with its flag fixed
+                _add_classes(planes, wholes, end, True)
+            else:
+                _add_classes(planes, wholes, end, False)
         start = stop
     cuts = (rules, scratch, node, _own_score(rules, node, own), len(samples), first, last, end)
     if not node.n_runs:

@@ -8,21 +8,7 @@ import numpy as np
 from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.errors import RimbaError, quoted
 from rimba.runtime.values import is_missing
-from rimba.training.interop.samples import BOOLEANS
-from rimba.training.interop.slots import category_names
-
-
-class Levels(NamedTuple):
-    """Each array has an entry for an unseen category, one for each category, and one for a missing value."""
-
-    categories: tuple[str, ...]
-    values: Array
-    """As the estimator takes them."""
-    numbers: Floats
-    """As its trees see them."""
-
-    def decode(self, codes: Floats) -> Array:
-        return self.values[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+from rimba.training.interop.slots import Slot, category_names
 
 
 class Route(NamedTuple):
@@ -33,14 +19,15 @@ class Route(NamedTuple):
     missing_left: bool
 
 
-def levels_of(estimator: Any, names: list[str], booleans: frozenset[str]) -> dict[int, Levels]:
-    """By column: the booleans, and those that it was told are categorical."""
-    truths = np.array([np.nan, 0, 1, np.nan])
-    levels = {
-        column: Levels(BOOLEANS, truths, truths) for column, name in enumerate(names) if name in booleans
-    }
+def read_columns(
+    estimator: Any, names: list[str], booleans: frozenset[str]
+) -> tuple[list[Slot], dict[int, Floats]]:
+    """A slot for each column. By column, also the number that the trees see for each of a slot's `values`."""
+    slots = [Slot(name, name, np.dtype(np.float64)) for name in names]
+    slots = [slot.as_boolean() if slot.name in booleans else slot for slot in slots]
+    levels = {column: slot.table for column, slot in enumerate(slots) if slot.values}
     if estimator.is_categorical_ is None:
-        return levels
+        return slots, levels
     columns = np.flatnonzero(estimator.is_categorical_).tolist()
     for column, seen in zip(columns, estimator._categorical_encoder.categories_, strict=True):
         known = [k for k, value in enumerate(seen) if not is_missing(value)]
@@ -51,17 +38,18 @@ def levels_of(estimator: Any, names: list[str], booleans: frozenset[str]) -> dic
                 "which Rimba reads alike as missing; use one of them, and fit again"
             )
         blank = seen[blanks[0]] if blanks else np.nan
-        values = np.array([np.nan, *seen[known], blank], np.float64 if seen.dtype.kind in "biuf" else object)
+        dtype = np.dtype(np.float64 if seen.dtype.kind in "biuf" else object)
+        values = (np.nan, *seen[known], blank)
+        slots[column] = Slot(names[column], names[column], dtype, values, category_names(seen[known]))
         # It reads an unseen category as NaN, and None or "" as a category.
-        numbers = np.array([np.nan, *known, blanks[0] if blank == blank else np.nan])
-        levels[column] = Levels(category_names(seen[known]), values, numbers)
-    return levels
+        levels[column] = np.array([np.nan, *known, blanks[0] if blank == blank else np.nan])
+    return slots, levels
 
 
 class Router:
     """Asks scikit-learn itself, with a tree of one split: it keeps some sets as bits and some as a hash."""
 
-    def __init__(self, tree: Any, levels: dict[int, Levels]) -> None:
+    def __init__(self, tree: Any, levels: dict[int, Floats]) -> None:
         self.columns = list(levels)
         self._levels, self._stump = levels, copy.copy(tree)
         state = tree.__getstate__()
@@ -83,7 +71,7 @@ class Router:
     def _route(self, node: Any) -> Route:
         self._state["nodes"][0] = node
         self._stump.__setstate__(self._state)
-        numbers = self._levels[node["feature"]].numbers.astype(np.float32)[:, None]
+        numbers = self._levels[node["feature"]].astype(np.float32)[:, None]
         reached = self._stump.apply(np.broadcast_to(numbers, (len(numbers), self._stump.n_features)))
         apart = reached != reached[0]
         return Route(np.flatnonzero(apart[:-1]), reached[0] == 1, apart[-1])

@@ -20,9 +20,9 @@ from rimba.runtime.arrays import Array, Floats
 from rimba.runtime.errors import RimbaError
 from rimba.runtime.foreign import FLOAT32_MAX
 from rimba.runtime.forest import LEAF, MAX_COLUMNS, NODE, NUMBER, SET, Forest, Scores, join, value_width
-from rimba.runtime.schema import UNSEEN, Feature
+from rimba.runtime.schema import UNSEEN
 from rimba.training.interop.admission import FLOAT64_TOLERANCE, Conversion
-from rimba.training.interop.levels import Levels, Router, levels_of
+from rimba.training.interop.levels import Router, read_columns
 from rimba.training.interop.originals import Original
 from rimba.training.interop.probing import N_ROWS
 from rimba.training.interop.samples import Sample
@@ -44,15 +44,11 @@ _LEAST_WEIGHT = 1e-100
 
 def convert_trees(original: Original, sample: Sample | None) -> Conversion:
     estimator, names = original.scorer, original.names
-    levels = levels_of(estimator, names, sample.booleans if sample else frozenset())
+    slots, levels = read_columns(estimator, names, sample.booleans if sample else frozenset())
     forest = forest_of(estimator, levels)
-    features = [
-        Feature(name, "categorical", levels[i].categories) if i in levels else Feature(name, "numeric")
-        for i, name in enumerate(names)
-    ]
     is_forest = hasattr(estimator, "estimators_")
     card = original.card(
-        features,
+        [slot.feature for slot in slots],
         kind="forest" if is_forest else "tree",
         rows=getattr(estimator, "_n_samples", 0) if is_forest else int(estimator.tree_.n_node_samples[0]),
         trees=forest.n_trees,
@@ -61,14 +57,11 @@ def convert_trees(original: Original, sample: Sample | None) -> Conversion:
     )
 
     def answer(matrix: Floats) -> Scores:
-        columns = [levels[i].decode(each) if i in levels else each for i, each in enumerate(matrix.T)]
-        return original.on_columns(dict(zip(names, columns, strict=True)))
+        pairs = zip(slots, matrix.T, strict=True)
+        return original.on_columns({slot.name: slot.decode(column) for slot, column in pairs})
 
-    n_categories = np.array([len(feature.categories or ()) for feature in features])
-    rows, is_categorical = (
-        _rows_among_thresholds(forest, n_categories),
-        np.isin(range(len(names)), list(levels)),
-    )
+    is_categorical = np.array([bool(slot.values) for slot in slots])
+    rows = _rows_among_thresholds(forest, np.array([len(slot.categories) for slot in slots]))
     # scikit-learn refuses what a float32 can't hold.
     rows = np.vstack([rows, probes(forest, rows, is_categorical)]).clip(-FLOAT32_MAX, FLOAT32_MAX)
     has_gap = (np.isnan(rows) | (is_categorical & (rows == UNSEEN))).any(axis=1)
@@ -76,7 +69,7 @@ def convert_trees(original: Original, sample: Sample | None) -> Conversion:
     return Conversion(card, forest, answer, groups, FLOAT64_TOLERANCE, original.on_sample())
 
 
-def forest_of(estimator: Any, levels: dict[int, Levels]) -> Forest:
+def forest_of(estimator: Any, levels: dict[int, Floats]) -> Forest:
     n_columns, n_classes = estimator.n_features_in_, len(getattr(estimator, "classes_", ()))
     if n_columns > MAX_COLUMNS:
         raise RimbaError(f"there are {n_columns:,} features, and {MAX_COLUMNS:,} is the most; use fewer")
